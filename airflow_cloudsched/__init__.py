@@ -1,0 +1,28 @@
+"""Give your DAG a budget, not a cluster.
+
+Names load on first use, so that importing the package costs a DAG file almost nothing.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from airflow_cloudsched.core.budget import Budget
+    from airflow_cloudsched.operators.vm import VMOperator
+    from airflow_cloudsched.operators.vm_pool import VMPool
+
+__all__ = ["Budget", "VMOperator", "VMPool"]
+
+_MODULES = {
+    "Budget": "core.budget",
+    "VMOperator": "operators.vm",
+    "VMPool": "operators.vm_pool",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Our program on each VM. It uses the standard library only."""

@@ -1,0 +1,1 @@
+"""Steps that observe, decide, record and act. Anyone may run one."""

@@ -1,0 +1,1 @@
+"""Pure decisions: plain data in and out, with no clock, cloud or database."""

@@ -1,0 +1,45 @@
+"""The kinds of failure. Each says whether Airflow should spend a retry on it."""
+
+from __future__ import annotations
+
+
+class CloudschedError(Exception):
+    """Base of every error that this package raises on purpose."""
+
+    retry = False
+
+
+class BadInput(CloudschedError, ValueError):
+    """An argument, setting or file is wrong. The message names it."""
+
+
+class BudgetTooSmall(CloudschedError):
+    """The money cannot pay for the work, so nothing was launched."""
+
+
+class BudgetExhausted(CloudschedError):
+    """The money ran out before the work was done."""
+
+
+class LedgerMismatch(CloudschedError):
+    """This host's ledger is not the one that the rest of the installation uses."""
+
+
+class BootFailed(CloudschedError):
+    """VM after VM failed to become ready, so the pool stopped paying for more."""
+
+
+class JobFailed(CloudschedError):
+    """The command failed, or its files could not be moved."""
+
+    retry = True
+
+
+class MissingOutput(JobFailed):
+    """The command exited 0 without making a declared output."""
+
+
+class JobLost(CloudschedError):
+    """The job lost its VM so many times that it is the likely cause."""
+
+    retry = True

@@ -1,0 +1,1 @@
+"""Our own database: budgets, leases, charges, VMs, jobs and runtimes."""

@@ -1,0 +1,1 @@
+"""The tasks that a DAG is written with."""

@@ -1,0 +1,1 @@
+"""The Airflow plugin, which carries the scheduling hook."""

@@ -1,0 +1,1 @@
+"""What puts a pool's jobs on its VMs."""

@@ -1,0 +1,1 @@
+"""The core's decisions on a fake clock."""

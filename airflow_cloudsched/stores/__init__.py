@@ -1,0 +1,1 @@
+"""Where orders, heartbeats, logs and files pass, behind one interface."""

@@ -1,0 +1,1 @@
+"""What deferred tasks run in the triggerer."""

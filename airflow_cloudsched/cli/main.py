@@ -1,0 +1,26 @@
+"""Parse the command line, and turn our errors into a message and exit status 2."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from airflow_cloudsched.cli import inspect, simulate
+from airflow_cloudsched.errors import CloudschedError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="cloudsched", description="Give your Airflow DAG a budget, not a cluster."
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in (simulate, inspect):
+        command.add_parser(commands)
+    args = parser.parse_args(argv)
+    try:
+        status: int = args.run(args)
+    except CloudschedError as error:
+        print(f"{type(error).__name__}: {error}", file=sys.stderr)
+        return 2
+    return status

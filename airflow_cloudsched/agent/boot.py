@@ -1,0 +1,39 @@
+"""What a cloud tells the agent when it starts it."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from . import protocol
+
+
+@dataclass(frozen=True)
+class Boot:
+    vm: str
+    store: str  # a URL
+    folder: str  # the agent's own, for HOME and the jobs' folders
+    path: str  # PATH for the init script and the jobs
+    power_off: list[str]  # no default, so that a trial run cannot turn off its host
+    lease_end: float
+    idle_s: float
+    stop_s: float  # from the lapse of the lease until the VM must be gone
+    init_script: str | None = None  # a key in the store
+    poll_s: float = 0.2  # between looks for the next order
+    heartbeat_s: float = 2.0
+    grace_s: float = 5.0  # from SIGTERM to SIGKILL, on a cancel or a deadline
+    patience_s: float = 300.0  # how long moving one file is tried before the job fails
+
+    @property
+    def home(self) -> Path:
+        return Path(self.folder, "home")
+
+    def save(self, file: Path) -> None:
+        file.write_bytes(protocol.encode(asdict(self)))
+
+    @classmethod
+    def load(cls, file: Path) -> Boot:
+        try:
+            return cls(**protocol.decode(file.read_bytes(), str(file)))
+        except TypeError as error:
+            raise protocol.ProtocolError(f"{file} is not boot data: {error}") from error

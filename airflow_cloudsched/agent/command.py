@@ -1,0 +1,77 @@
+"""Following a job's command until it and all that it started are gone."""
+
+from __future__ import annotations
+
+import os
+import selectors
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from .lines import Lines
+from .log import Log
+from .shell import Shell
+
+_TICK_S = 0.1
+_READ_BYTES = 2**16
+_DRAIN_READS = 32  # empties the largest pipe; a process that escaped might write for ever
+
+
+class Command:
+    """Never calls the store, so a stop takes effect even when the store hangs."""
+
+    def __init__(self, shell: Shell, log: Log) -> None:
+        self._shell = shell
+        self._log = log
+        self._stdout = Lines()
+        self._pipes = selectors.DefaultSelector()
+        for pipe, lines in (shell.process.stdout, self._stdout), (shell.process.stderr, Lines()):
+            assert pipe is not None
+            self._pipes.register(pipe, selectors.EVENT_READ, lines)
+
+    @property
+    def last_line(self) -> str:
+        return self._stdout.last
+
+    def follow(self, stopped: Callable[[], bool]) -> bool:
+        """Wait for the command to exit. False if it was `stopped` first."""
+        while self._shell.process.poll() is None:
+            if stopped():
+                return False
+            if self._pipes.get_map():
+                self._pump(_TICK_S)
+            else:
+                with suppress(subprocess.TimeoutExpired):
+                    self._shell.process.wait(_TICK_S)
+        return True
+
+    def terminate(self, out_of_grace: Callable[[], bool]) -> None:
+        """Ask it to end, and wait for its children too: bash goes first, as they clean up."""
+        self._shell.terminate()
+        while not out_of_grace() and self._shell.members():
+            until = time.monotonic() + _TICK_S
+            while (left := until - time.monotonic()) > 0:
+                self._pump(left)
+
+    def finish(self) -> int:
+        """Kill what is left, take the last of the output, and give the exit code."""
+        code = self._shell.kill()
+        for _ in range(_DRAIN_READS):
+            self._pump(0)
+        for key in list(self._pipes.get_map().values()):
+            self._close(key)
+        self._pipes.close()
+        return code
+
+    def _pump(self, timeout_s: float) -> None:
+        for key, _ in self._pipes.select(timeout_s):
+            if data := os.read(key.fd, _READ_BYTES):
+                self._log.add(key.data.feed(data, time.monotonic()))
+            else:
+                self._close(key)
+
+    def _close(self, key: selectors.SelectorKey) -> None:
+        self._log.add(key.data.close())
+        self._pipes.unregister(key.fileobj)
+        key.fileobj.close()  # type: ignore[union-attr]

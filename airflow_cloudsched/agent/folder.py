@@ -1,0 +1,62 @@
+"""A store in a folder."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class FolderStore:
+    """Each key is a file under `root`, which is made by the first write."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = Path(root).absolute()
+
+    @property
+    def url(self) -> str:
+        return self._root.as_uri()
+
+    def locate(self, key: str) -> str:
+        return str(self._path(key))
+
+    def exists(self, key: str) -> bool:
+        return self._path(key).is_file()
+
+    def read(self, key: str) -> bytes | None:
+        try:
+            return self._path(key).read_bytes()
+        except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+            return None
+
+    def write(self, key: str, data: bytes) -> None:
+        with replacing(self._path(key)) as draft:
+            draft.write_bytes(data)
+
+    def upload(self, source: Path, key: str) -> None:
+        with replacing(self._path(key)) as draft:
+            shutil.copyfile(source, draft)
+
+    def download(self, key: str, target: Path) -> None:
+        source = self._path(key)
+        with replacing(target) as draft:
+            shutil.copyfile(source, draft)
+
+    def _path(self, key: str) -> Path:
+        if "\0" in key or not {"", ".", ".."}.isdisjoint(key.split("/")):
+            raise ValueError(f"{key!r} is not a store key: a relative path with no '.' or '..'")
+        return self._root / key
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Give a path to write to, which then replaces `target` in one step."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{os.urandom(8).hex()}.draft")
+    try:
+        yield draft
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,80 @@
+"""An attempt's output on its way to the store."""
+
+from __future__ import annotations
+
+import threading
+from functools import partial
+
+from . import protocol
+from .store import Store, retrying
+
+HEAD_BYTES = 10 * 2**20
+TAIL_BYTES = 2**20
+_CHUNK_BYTES = 2**20  # more than the longest line
+_SEND_EVERY_S = 0.5
+
+
+class Log:
+    """Sends the head of the output as it comes, and its tail at the end.
+
+    `add` never waits for the store, so a slow store cannot hold up a job.
+    """
+
+    def __init__(self, store: Store, attempt: str) -> None:
+        self._store = store
+        self._attempt = attempt
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._unsent = bytearray()
+        self._room = HEAD_BYTES
+        self._tail = bytearray()
+        self._left_out = 0
+        self._chunk = 0
+
+    def add(self, lines: str) -> None:
+        data = lines.encode()
+        with self._lock:
+            if not self._tail:
+                fits = data.rfind(b"\n", 0, self._room) + 1
+                self._unsent += data[:fits]
+                self._room -= fits
+                data = data[fits:]
+                if data:
+                    self._note(
+                        f"The output has passed {HEAD_BYTES >> 20} MiB. "
+                        f"Its last {TAIL_BYTES >> 20} MiB follows when the job ends."
+                    )
+            self._tail += data
+            if len(self._tail) > TAIL_BYTES:
+                extra = self._tail.index(b"\n", len(self._tail) - TAIL_BYTES - 1) + 1
+                del self._tail[:extra]
+                self._left_out += extra
+
+    def close(self) -> None:
+        with self._lock:
+            if self._left_out:
+                self._note(f"{self._left_out:,} bytes of output are left out here.")
+            self._unsent += self._tail
+        self._closed.set()
+
+    def send(self) -> None:
+        """Write chunks until the log is closed and all of it is in the store."""
+        closed = False
+        while not closed:
+            closed = self._closed.wait(_SEND_EVERY_S)
+            while chunk := self._take():
+                key = protocol.log_key(self._attempt, self._chunk)
+                retrying(partial(self._store.write, key, chunk))
+                self._chunk += 1
+                if not closed and len(chunk) < _CHUNK_BYTES // 2:
+                    break  # caught up; a chatty job must not get a chunk for each line
+
+    def _take(self) -> bytes:
+        with self._lock:
+            end = self._unsent.rfind(b"\n", 0, _CHUNK_BYTES) + 1
+            chunk = bytes(self._unsent[:end])
+            del self._unsent[:end]
+        return chunk
+
+    def _note(self, text: str) -> None:
+        self._unsent += f"[cloudsched] {text}\n".encode()

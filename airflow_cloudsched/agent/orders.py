@@ -1,0 +1,80 @@
+"""A VM's numbered orders."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from . import protocol
+from .store import Store
+
+
+@dataclass(frozen=True)
+class Lease:
+    until: float
+
+
+@dataclass(frozen=True)
+class Input:
+    path: str
+    key: str
+    executable: bool
+
+
+@dataclass(frozen=True)
+class Run:
+    attempt: str
+    command: str
+    env: dict[str, str]
+    code: str | None
+    inputs: list[Input]
+    outputs: list[str]
+    deadline: float | None
+
+
+@dataclass(frozen=True)
+class Cancel:
+    attempt: str
+
+
+class Orders:
+    """Reads each order once, by asking for the next number: listing a store is slow or dear."""
+
+    def __init__(self, store: Store, vm: str) -> None:
+        self._store = store
+        self._vm = vm
+        self._next = 1
+
+    def new(self) -> Iterator[Lease | Run | Cancel]:
+        while True:
+            key = protocol.order_key(self._vm, self._next)
+            data = self._store.read(key)
+            if data is None:
+                return
+            try:
+                order = _parse(protocol.decode(data, key))
+            except (KeyError, TypeError, ValueError) as error:
+                raise protocol.ProtocolError(f"{key} is not an order: {error!r}") from error
+            self._next += 1
+            yield order
+
+
+def _parse(fields: dict[str, Any]) -> Lease | Run | Cancel:
+    kind = fields["kind"]
+    if kind == "lease":
+        return Lease(float(fields["until"]))
+    if kind == "cancel":
+        return Cancel(fields["attempt"])
+    if kind == "run":
+        job = fields["job"]
+        return Run(
+            attempt=fields["attempt"],
+            command=job["command"],
+            env=job["env"],
+            code=job["code"],
+            inputs=[Input(file["path"], file["key"], file["executable"]) for file in job["inputs"]],
+            outputs=job["outputs"],
+            deadline=job["deadline"],
+        )
+    raise ValueError(f"unknown kind {kind!r}")

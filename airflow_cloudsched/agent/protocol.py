@@ -1,0 +1,59 @@
+"""The keys and documents that a controller and its agents exchange through the store."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+VERSION = 1
+
+
+class ProtocolError(Exception):
+    """A document is corrupt, or in a version that this code does not know."""
+
+
+def order_key(vm: str, number: int) -> str:
+    return f"vms/{vm}/orders/{number}.json"
+
+
+def heartbeat_key(vm: str) -> str:
+    return f"vms/{vm}/heartbeat.json"
+
+
+def log_key(attempt: str, chunk: int) -> str:
+    return f"attempts/{attempt}/log/{chunk}.txt"
+
+
+def file_key(attempt: str, path: str) -> str:
+    return f"attempts/{attempt}/files/{path}"
+
+
+def result_key(attempt: str) -> str:
+    return f"attempts/{attempt}/result.json"
+
+
+def stamp(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Add the version, unless the fields were given one when they were first made."""
+    return {"version": VERSION, **fields}
+
+
+def encode(fields: Mapping[str, Any]) -> bytes:
+    return json.dumps(stamp(fields), sort_keys=True, allow_nan=False).encode()
+
+
+def decode(data: bytes, key: str) -> dict[str, Any]:
+    """The document's fields, without its version. `key` names it in errors."""
+    try:
+        document = json.loads(data)
+    except ValueError as error:
+        raise ProtocolError(f"{key} is corrupt: {error}") from error
+    if not isinstance(document, dict):
+        raise ProtocolError(f"{key} is corrupt: it is not a JSON object")
+    version = document.pop("version", None)
+    if version != VERSION:
+        raise ProtocolError(
+            f"{key} has protocol version {version!r}, and this code knows only version {VERSION}. "
+            "Use the same release of airflow-cloudsched on every host."
+        )
+    return document

@@ -1,0 +1,78 @@
+"""A bash script that runs in a session of its own, with a clean environment."""
+
+from __future__ import annotations
+
+import shutil
+import signal
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO
+
+from . import processes
+from .boot import Boot
+
+_DYING_S = 10.0  # a process that outlasts SIGKILL by this long is not ours to end
+
+
+class Shell:
+    def __init__(
+        self,
+        boot: Boot,
+        script: Path,
+        *,
+        cwd: Path,
+        tmp: Path,
+        env: Mapping[str, str],
+        output: int | IO[bytes],
+    ) -> None:
+        bash = shutil.which("bash", path=boot.path)
+        if bash is None:
+            raise FileNotFoundError(f"there is no bash in {boot.path}")
+        clean = {
+            "PATH": boot.path,
+            "HOME": str(boot.home),
+            "TMPDIR": str(tmp),
+            "LANG": "C.UTF-8",
+            "PYTHONUNBUFFERED": "1",
+        }
+        self.process = subprocess.Popen(
+            [bash, "-e", "-o", "pipefail", str(script)],
+            cwd=cwd,
+            # Bytes, since the agent's own locale may not be UTF-8.
+            env={name.encode(): _bytes(value) for name, value in {**clean, **env}.items()},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+        self._seen: set[processes.Process] = set()
+
+    def members(self) -> list[processes.Process]:
+        """The session and not just the group, since `timeout` and the like make their own."""
+        members = processes.family(self._seen, session=self.process.pid)
+        self._seen = set(members)  # a child that called setsid is still ours once orphaned
+        return members
+
+    def terminate(self) -> None:
+        for member in self.members():
+            member.send(signal.SIGTERM)
+            member.send(signal.SIGCONT)
+
+    def kill(self) -> int:
+        """End all that is left, and give the script's exit code."""
+        processes.kill_all(self.members, _DYING_S)
+        return self.process.wait()
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with code {code}"
+    try:
+        return f"was killed by {signal.Signals(-code).name}"
+    except ValueError:
+        return f"was killed by signal {-code}"
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")

@@ -1,0 +1,137 @@
+"""The life of a VM: get ready, obey orders, and end in time."""
+
+from __future__ import annotations
+
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from .attempt import Attempt
+from .boot import Boot
+from .ending import Ending
+from .heartbeat import send_heartbeat
+from .init_script import InitFailed, run_init_script
+from .orders import Cancel, Lease, Orders, Run
+from .store import Store, retrying
+
+_WATCH_S = 0.5
+
+# Shares of `stop_s`. What is left of it is for the machine to power off.
+_LAST_LOOK_SHARE = 0.1
+_RESULTS_SHARE = 0.5
+_FAREWELL_SHARE = 0.1
+
+
+class VM:
+    """The thread that calls `live` is the watchdog. It waits on nothing without a time limit."""
+
+    def __init__(self, boot: Boot, store: Store) -> None:
+        self.ending = Ending()
+        self._boot = boot
+        self._store = store
+        self._lease_end = boot.lease_end
+        self._ready = threading.Event()
+        self._ready_at: float | None = None
+        self._busy_at = time.monotonic()
+        self._lock = threading.Lock()  # no attempt starts once the VM has been found idle
+        self._running: dict[str, tuple[Attempt, threading.Thread]] = {}
+        self._started: set[str] = set()
+        self._cancelled: set[str] = set()
+        self._look_now = threading.Event()
+        self._beat_now = threading.Event()
+        self._stopped = threading.Event()
+
+    def live(self) -> None:
+        """Return when the VM should power off."""
+        self.ending.spawn(self._follow_orders)
+        heart = self.ending.spawn(self._send_heartbeats)
+        init = self.ending.spawn(self._get_ready)
+        self.ending.guard(self._watch)
+
+        with self._lock:
+            threads = [init, *(thread for _, thread in self._running.values())]
+        until = self.ending.at + self._boot.stop_s * _RESULTS_SHARE
+        for thread in threads:
+            thread.join(max(0.0, until - time.monotonic()))
+        self._stopped.set()
+        self._beat_now.set()
+        heart.join(max(0.0, until - time.monotonic()) + self._boot.stop_s * _FAREWELL_SHARE)
+
+    def _watch(self) -> None:
+        while not self.ending.begun.wait(max(0.0, min(_WATCH_S, self._lease_end - time.time()))):
+            if self._has_lapsed():
+                self.ending.begin("lease")
+            with self._lock:
+                quiet_s = time.monotonic() - self._busy_at
+                if self._ready.is_set() and not self._running and quiet_s >= self._boot.idle_s:
+                    self.ending.begin("idle")
+
+    def _has_lapsed(self) -> bool:
+        if time.time() < self._lease_end:
+            return False
+        # A renewal may be in the store, not yet read.
+        self._look_now.set()
+        self.ending.begun.wait(self._boot.stop_s * _LAST_LOOK_SHARE)
+        return time.time() >= self._lease_end
+
+    def _get_ready(self) -> None:
+        self._boot.home.mkdir(parents=True, exist_ok=True)
+        try:
+            if self._boot.init_script is not None:
+                run_init_script(self._boot.init_script, self._boot, self._store, self.ending)
+        except InitFailed as error:
+            self.ending.begin("init_failed", str(error))
+            return
+        self._ready_at, self._busy_at = time.time(), time.monotonic()
+        self._ready.set()
+        self._beat_now.set()
+
+    def _follow_orders(self) -> None:
+        orders = Orders(self._store, self._boot.vm)
+        while not self.ending.begun.is_set():
+            self._look_now.clear()
+            with suppress(OSError):  # the next look is the retry
+                for order in orders.new():
+                    with self._lock:
+                        self._obey(order)
+            self._look_now.wait(self._boot.poll_s)
+
+    def _obey(self, order: Lease | Run | Cancel) -> None:
+        self._busy_at = time.monotonic()
+        if isinstance(order, Lease):
+            self._lease_end = max(self._lease_end, order.until)
+        elif isinstance(order, Cancel):
+            self._cancelled.add(order.attempt)
+            if order.attempt in self._running:
+                self._running[order.attempt][0].cancel()
+        elif order.attempt not in self._started:
+            self._start(order)
+
+    def _start(self, order: Run) -> None:
+        self._started.add(order.attempt)
+        # A number keeps TMPDIR short enough for the path of a Unix socket.
+        folder = Path(self._boot.folder, "jobs", str(len(self._started)))
+        attempt = Attempt(order, folder, self._boot, self._store, self.ending)
+        if order.attempt in self._cancelled:
+            attempt.cancel()
+
+        def carry_out() -> None:
+            attempt.carry_out(self._ready)
+            with self._lock:
+                del self._running[order.attempt]
+                self._busy_at = time.monotonic()
+
+        self._running[order.attempt] = attempt, self.ending.spawn(carry_out)
+
+    def _send_heartbeats(self) -> None:
+        """One thread writes them all, so that none can land on top of the last."""
+        while not self._stopped.is_set():
+            with suppress(OSError):
+                self._beat(None, "")
+            self._beat_now.wait(self._boot.heartbeat_s)
+            self._beat_now.clear()
+        retrying(lambda: self._beat(self.ending.reason, self.ending.detail))
+
+    def _beat(self, ended: str | None, detail: str) -> None:
+        send_heartbeat(self._store, self._boot.vm, self._ready_at, ended, detail)

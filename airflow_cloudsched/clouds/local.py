@@ -1,0 +1,169 @@
+"""A cloud whose VMs are processes on this host, at pretend prices."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from airflow_cloudsched.agent import processes
+from airflow_cloudsched.clouds.base import CloudUnreachable, CloudVM, LaunchRequest
+from airflow_cloudsched.clouds.local_settings import LocalSettings
+from airflow_cloudsched.clouds.local_vm.record import Host, Launch, Record, indexed_keys
+from airflow_cloudsched.clouds.zipapps import AGENT, agent_zipapp, zipapp
+from airflow_cloudsched.core.offers import Offer
+from airflow_cloudsched.stores.base import Store
+from airflow_cloudsched.stores.folder import FolderStore
+
+_MACHINE = "airflow_cloudsched.clouds.local_vm"
+_LAUNCH_TIMEOUT_S = 60.0
+_CLEAR_UP_S = 2.0
+
+
+class LocalCloud:
+    def __init__(self, settings: LocalSettings, store: Store) -> None:
+        self._settings = settings
+        self._store = store
+        self._folder = Path(settings.folder).absolute()
+        self._host = Host.this()
+
+    def offers(self) -> Sequence[Offer]:
+        return [
+            Offer(
+                instance_type=each.name,
+                cpus=each.cpus,
+                memory=each.memory,
+                per_hour=each.per_hour,
+                boot_s=self._settings.boot_s,
+                minimum_s=self._settings.minimum_s,
+                stop_s=self._settings.stop_s,
+            )
+            for each in self._settings.types
+        ]
+
+    def launch(self, request: LaunchRequest) -> None:
+        record = Record(self._folder, request.installation, request.key)
+        with self._reaching():
+            if record.launch() is not None:
+                return
+            machine = self._install("vm", zipapp(_MACHINE, AGENT))
+            started = subprocess.run(
+                [_base_python(), "-I", "-S", "-X", "utf8", machine, request.key],
+                input=self._describe(request),
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                cwd="/",
+                env={},
+                start_new_session=True,
+                timeout=_LAUNCH_TIMEOUT_S,
+            )
+            if record.launch() is None:
+                said = started.stdout.decode(errors="replace").strip().rpartition("\n")[2]
+                raise CloudUnreachable(f"local VM {request.key} did not start: {said}")
+
+    def live(self, installation: str) -> Sequence[CloudVM]:
+        with self._reaching():
+            keys = indexed_keys(self._folder, installation)
+        found = (self.find(installation, key) for key in keys)
+        return [vm for vm in found if vm is not None and vm.ended is None]
+
+    def find(self, installation: str, key: str) -> CloudVM | None:
+        record = Record(self._folder, installation, key)
+        with self._reaching():
+            launch = record.launch()
+            if launch is None:
+                return None
+            ended = None if self._supervisors(launch) else self._confirm_end(record, launch)
+            if ended is not None:
+                record.drop_from_index()
+            elif not self._is_here(launch):
+                return None
+        return CloudVM(key, launch.pool, launch.instance_type, launch.at, ended)
+
+    def end(self, installation: str, key: str) -> None:
+        record = Record(self._folder, installation, key)
+        with self._reaching():
+            launch = record.launch()
+            if launch is None:
+                return
+            supervisors = self._supervisors(launch)
+            for supervisor in supervisors:
+                supervisor.send(signal.SIGTERM)
+                supervisor.send(signal.SIGCONT)
+            if not supervisors:
+                self._confirm_end(record, launch)
+
+    def pid(self, installation: str, key: str) -> int | None:
+        """The VM's top process, while it lives on this host."""
+        with self._reaching():
+            launch = Record(self._folder, installation, key).launch()
+        return launch.top.pid if launch and launch.top in self._supervisors(launch) else None
+
+    def _is_here(self, launch: Launch) -> bool:
+        return launch.host == self._host
+
+    def _supervisors(self, launch: Launch) -> list[processes.Process]:
+        """Those that can be seen to be alive."""
+        pair = (launch.top, launch.guard) if self._is_here(launch) else ()
+        return [supervisor for supervisor in pair if supervisor.is_alive()]
+
+    def _confirm_end(self, record: Record, launch: Launch) -> float | None:
+        """The end time of a VM with no supervisor in sight. Clears up if they did not."""
+        if (ended := record.ended()) is not None:
+            return ended
+        ended = max(launch.at, record.last_alive())
+        if self._is_here(launch):
+            if left := processes.family(record.processes()):
+                record.note_processes(left)
+                if not processes.kill_all(lambda: processes.family(left), _CLEAR_UP_S):
+                    return None
+                ended = time.time()
+        elif launch.host.name != self._host.name or launch.host.boot == self._host.boot:
+            return None  # another host or container, as opposed to this one before a reboot
+        record.close(ended)
+        return record.ended()
+
+    def _describe(self, request: LaunchRequest) -> bytes:
+        description = {
+            "folder": str(self._folder),
+            "installation": request.installation,
+            "pool": request.pool,
+            "instance_type": request.offer.instance_type,
+            "boot_s": self._settings.boot_s,
+            "agent": self._install("agent", agent_zipapp()),
+            "boot": {
+                "vm": request.key,
+                "store": self._store.url,
+                "lease_end": request.lease_end,
+                "idle_s": request.idle_s,
+                "stop_s": self._settings.stop_s,
+                "init_script": request.init_script,
+            },
+        }
+        return json.dumps(description).encode()
+
+    def _install(self, name: str, program: bytes) -> str:
+        """Named by content, so that an upgrade does not change it under a running VM."""
+        programs = FolderStore(self._folder / "programs")
+        key = f"{name}-{hashlib.sha256(program).hexdigest()[:12]}.pyz"
+        if not programs.exists(key):
+            programs.write(key, program)
+        return programs.locate(key)
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, json.JSONDecodeError, subprocess.TimeoutExpired) as error:
+            raise CloudUnreachable(f"the local cloud in {self._folder} failed: {error}") from error
+
+
+def _base_python() -> str:
+    """The interpreter itself, outside any virtual environment."""
+    return str(Path(getattr(sys, "_base_executable", None) or sys.executable).resolve())

@@ -1,0 +1,67 @@
+"""Jobs run by the agents themselves, with orders and reports passing through the store."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from airflow_cloudsched.agent import protocol
+from airflow_cloudsched.runners.base import Heartbeat, JobSpec, Order, Result
+from airflow_cloudsched.stores.base import Store
+
+T = TypeVar("T")
+
+_HEARTBEAT = TypeAdapter(Heartbeat)
+_RESULT = TypeAdapter(Result)
+
+
+class AgentRunner:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def lease_order(self, until: float) -> Order:
+        return protocol.stamp({"kind": "lease", "until": until})
+
+    def run_order(self, attempt: str, job: JobSpec) -> Order:
+        fields = {
+            "command": job.command,
+            "env": dict(job.env),
+            "code": job.code,
+            "inputs": [asdict(file) for file in job.inputs],
+            "outputs": list(job.outputs),
+            "deadline": job.deadline,
+        }
+        return protocol.stamp({"kind": "run", "attempt": attempt, "job": fields})
+
+    def cancel_order(self, attempt: str) -> Order:
+        return protocol.stamp({"kind": "cancel", "attempt": attempt})
+
+    def send(self, vm: str, number: int, order: Order) -> None:
+        key = protocol.order_key(vm, number)
+        if not self._store.exists(key):
+            self._store.write(key, protocol.encode(order))
+
+    def heartbeat(self, vm: str) -> Heartbeat | None:
+        return self._read(protocol.heartbeat_key(vm), _HEARTBEAT)
+
+    def result(self, attempt: str) -> Result | None:
+        return self._read(protocol.result_key(attempt), _RESULT)
+
+    def output(self, attempt: str, chunk: int) -> str | None:
+        data = self._store.read(protocol.log_key(attempt, chunk))
+        return None if data is None else data.decode(errors="replace")
+
+    def _read(self, key: str, shape: TypeAdapter[T]) -> T | None:
+        data = self._store.read(key)
+        if data is None:
+            return None
+        try:
+            return shape.validate_python(protocol.decode(data, key))
+        except protocol.ProtocolError as error:
+            raise OSError(str(error)) from error
+        except ValidationError as error:
+            first = error.errors()[0]
+            field = ".".join(map(str, first["loc"]))
+            raise OSError(f"{key} is corrupt: {field}: {first['msg']}") from error

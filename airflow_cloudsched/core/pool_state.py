@@ -23,6 +23,14 @@ class PoolRules:
     handover_s: float = 0.0  # usual wait from a job's last parent ending until it is ready
     reaction_s: float = 0.0  # how late a wake-up or a renewal's delivery may be
 
+    def shortest_lease_s(self, offer: Offer) -> float:
+        """The least that a launch pays for: it outlasts the boot, and can still be renewed."""
+        return max(offer.minimum_s, offer.boot_s + offer.stop_s + max(self.reaction_s, 0.001))
+
+    def keep_s(self, offer: Offer) -> float:
+        """The longest gap between jobs that is better spent idle than on a new VM."""
+        return max(offer.boot_s + offer.stop_s + self.reaction_s, 2 * self.handover_s)
+
 
 @dataclass(frozen=True)
 class VM:
@@ -31,6 +39,13 @@ class VM:
     launched: float
     ready: bool
     paid_until: float  # its lease lapses `offer.stop_s` before this
+
+    @property
+    def lapses(self) -> float:
+        return self.paid_until - self.offer.stop_s
+
+    def usable(self, now: float) -> bool:
+        return self.ready and now < self.lapses
 
 
 @dataclass(frozen=True)

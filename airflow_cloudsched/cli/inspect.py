@@ -1,0 +1,73 @@
+"""`cloudsched inspect`: the size, width and critical path of a workflow file."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections import Counter
+from pathlib import Path
+
+from airflow_cloudsched.core.resizing import show_duration
+from airflow_cloudsched.core.workflow import Workflow
+from airflow_cloudsched.formats.wfformat import read_workflow
+
+_SHOWN_OF_PATH = 12
+
+
+def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    summary = "show a workflow's size, width and critical path, or what is wrong with it"
+    parser = subparsers.add_parser("inspect", help=summary, description=summary)
+    parser.add_argument("workflow", type=Path, metavar="WORKFLOW", help="a WfFormat file")
+    parser.add_argument("--json", action="store_true", help="print JSON alone")
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    workflow = read_workflow(args.workflow)
+    runtimes = {task.id: task.runtime or 0.0 for task in workflow.tasks.values()}
+    path, levels = _critical_path(workflow, runtimes), _levels(workflow)
+    work_s, path_s = sum(runtimes.values()), sum(runtimes[name] for name in path)
+    if args.json:
+        report = {
+            "jobs": [
+                {"id": task.id, "parents": task.parents, "runtime_s": task.runtime}
+                for task in workflow.tasks.values()
+            ],
+            "work_s": work_s,
+            "levels": len(levels),
+            "width": max(levels.values()),
+            "critical_path": path,
+            "critical_path_s": path_s,
+        }
+        print(json.dumps(report))
+        return 0
+    links = sum(len(task.parents) for task in workflow.tasks.values())
+    print(f"Jobs           {len(workflow.tasks):,}")
+    print(f"Dependencies   {links:,}")
+    print(f"Work           {show_duration(work_s)}")
+    print(f"Levels         {len(levels):,}")
+    print(f"Width          {max(levels.values()):,} in the widest level")
+    print(f"Critical path  {show_duration(path_s)}")
+    for name in path[:_SHOWN_OF_PATH]:
+        print(f"  {show_duration(runtimes[name]):>8}  {name.encode(errors='replace').decode()}")
+    if len(path) > _SHOWN_OF_PATH:
+        print(f"  and {len(path) - _SHOWN_OF_PATH:,} more")
+    return 0
+
+
+def _critical_path(workflow: Workflow, runtimes: dict[str, float]) -> list[str]:
+    tails = workflow.tails(runtimes)
+    path: list[str] = []
+    choices = [task.id for task in workflow.tasks.values() if not task.parents]
+    while choices:
+        path.append(max(choices, key=tails.__getitem__))
+        choices = workflow.children[path[-1]]
+    return path
+
+
+def _levels(workflow: Workflow) -> Counter[int]:
+    """How many jobs are at each depth."""
+    depth: dict[str, int] = {}
+    for name in workflow.order:
+        depth[name] = 1 + max((depth[p] for p in workflow.tasks[name].parents), default=0)
+    return Counter(depth.values())

@@ -1,0 +1,127 @@
+"""What is left of a run, in the form that trial schedules work on."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from functools import cached_property
+
+from airflow_cloudsched.core.dispatch import best_offer, capacity
+from airflow_cloudsched.core.forecast import Forecast
+from airflow_cloudsched.core.money import Money
+from airflow_cloudsched.core.offers import Needs
+from airflow_cloudsched.core.pool_state import PoolRules, PoolState
+from airflow_cloudsched.core.workflow import Task
+
+_PACE_PER_HANDOVER = 0.2  # a wide stage is handed over one job at a time
+DELAY = -1  # the kind of a task that needs no VM
+
+
+class Backlog:
+    """Unfinished tasks are numbered by rank, so a lower number goes first.
+
+    `moved_at` is when a task last became ready or finished. With `known_only`, jobs that have
+    no prediction take no time.
+    """
+
+    def __init__(
+        self, state: PoolState, rules: PoolRules, moved_at: float, *, known_only: bool = False
+    ) -> None:
+        self.state, self.rules, self.forecast = state, rules, Forecast(state)
+        workflow = state.workflow
+        self.tasks = [workflow.tasks[name] for name in workflow.rank if name not in state.finished]
+        number = {task.id: index for index, task in enumerate(self.tasks)}
+        ready = set(state.ready)
+        self.pace_s = _PACE_PER_HANDOVER * rules.handover_s
+
+        kinds: dict[Needs, int] = {}
+        self.kind = [
+            DELAY if task.needs is None else kinds.setdefault(task.needs, len(kinds))
+            for task in self.tasks
+        ]
+        self.needs = list(kinds)
+        # Trigger rules let a task start before all of its parents have finished.
+        unblocked = {*ready, *state.running, *state.due}
+        self.children = [
+            [number[c] for c in workflow.children[task.id] if c in number and c not in unblocked]
+            for task in self.tasks
+        ]
+        self.waiting = [0] * len(self.tasks)
+        for children in self.children:
+            for child in children:
+                self.waiting[child] += 1
+
+        self.blind: set[int] = set()  # tasks whose end cannot be foreseen
+        self.seconds = [self._seconds(i, task, known_only) for i, task in enumerate(self.tasks)]
+        self.running = {number[n]: run.vm for n, run in state.running.items() if n in number}
+        front = [i for i, count in enumerate(self.waiting) if not count and i not in self.running]
+        self.arrivals = [(state.now, i) for i in front if self.tasks[i].id in ready]
+        held = [i for i in front if self.tasks[i].id not in ready]
+        self.arrivals += self._expected_arrivals(held, moved_at)
+        self.uncertain = bool(held) or any(not self.waiting[i] for i in self.blind)
+
+    @cached_property
+    def sunk(self) -> Money:
+        """What the live VMs have cost so far."""
+        return sum(vm.offer.price(max(0.0, self.state.now - vm.launched)) for vm in self.state.vms)
+
+    @cached_property
+    def money(self) -> Money:
+        """What is left to spend, with any billing minimum still to be paid out of it."""
+        paid = sum(vm.offer.bill(vm.paid_until - vm.launched) for vm in self.state.vms)
+        return max(self.state.money_left, self.state.money_free + paid - self.sunk)
+
+    @cached_property
+    def doubt(self) -> float:
+        """The standard deviation of the cost of the jobs that are left."""
+        per_second = [self._per_second(needs) for needs in self.needs]
+        deviations = (
+            per_second[kind] * self.forecast.noise(task) * seconds
+            for task, kind, seconds in zip(self.tasks, self.kind, self.seconds, strict=True)
+            if kind != DELAY
+        )
+        return math.hypot(*deviations)
+
+    def _per_second(self, needs: Needs) -> float:
+        offer = best_offer(self.rules.offers, needs, 1, self.rules.jobs_per_vm)
+        if offer is None:
+            return 0.0
+        return offer.per_hour / 3600 / max(1, capacity(offer, needs, self.rules.jobs_per_vm))
+
+    def _seconds(self, index: int, task: Task, known_only: bool) -> float:
+        run = self.state.running.get(task.id)
+        elapsed = max(0.0, self.state.now - run.started) if run else 0.0
+        if task.needs is None:
+            if task.runtime is not None and elapsed <= task.runtime:
+                return task.runtime - elapsed
+            # Just long enough that the plan pays for new VMs afterwards.
+            self.blind.add(index)
+            return max(self.rules.keep_s(offer) for offer in self.rules.offers) + 1
+        if not self.forecast.knows(task):
+            self.blind.add(index)
+        if known_only and task.runtime is None:
+            return 0.0
+        return self.forecast.rest(task, elapsed) if run else self.forecast.runtime(task)
+
+    def _expected_arrivals(self, held: list[int], moved_at: float) -> list[tuple[float, int]]:
+        """When Airflow will hand over the tasks that wait for nothing else.
+
+        A stage goes on at the pace that it has kept so far, and a silence is expected to last as
+        long again. So a paused or throttled DAG moves ever further off, and its VMs go for good.
+        """
+        state, handover_s = self.state, self.rules.handover_s
+        stages: dict[tuple[str, ...], list[int]] = defaultdict(list)
+        for index in held:
+            stages[self.tasks[index].parents].append(index)
+        sizes = Counter(task.parents for task in state.workflow.tasks.values()) if held else {}
+        arrivals = []
+        for parents, stage in stages.items():
+            handed = sizes[parents] - len(stage)
+            for place, index in enumerate(stage):
+                since = state.due.get(self.tasks[index].id, moved_at)
+                late_s = max(0.0, state.now - since - handover_s)
+                silent_s = state.now - max(since, moved_at) - handover_s
+                pace_s = late_s / (handed + 1)
+                first = max(since + handover_s, state.now + max(silent_s, pace_s))
+                arrivals.append((first + place * max(pace_s, self.pace_s), index))
+        return arrivals

@@ -1,0 +1,141 @@
+"""Put jobs on VMs. The real pool and the planner's trial runs pack by the same rules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+from airflow_cloudsched.core.offers import Needs, Offer
+from airflow_cloudsched.core.pool_state import VM, PoolState
+
+_CPU_ROUNDING = 1e-9
+_ANY_NUMBER = 10**6
+
+
+class Host:
+    """A VM and the room that is left on it."""
+
+    __slots__ = ("cpus", "id", "idle_since", "jobs", "launched", "memory", "offer")
+
+    def __init__(self, vm_id: str, offer: Offer, launched: float, idle_since: float) -> None:
+        self.id, self.offer, self.launched, self.idle_since = vm_id, offer, launched, idle_since
+        self.cpus: float = offer.cpus + _CPU_ROUNDING
+        self.memory = offer.memory
+        self.jobs = 0
+
+
+class Packer:
+    """Fills the busiest VM first, then the one idle for least time, so that the rest can go."""
+
+    def __init__(self, jobs_per_vm: int | None) -> None:
+        self._most_jobs = jobs_per_vm or _ANY_NUMBER
+        self.part_full: list[Host] = []
+        self.idle: list[Host] = []  # longest idle first
+
+    def find(self, needs: Needs) -> Host | None:
+        cpus, memory = needs.cpus, needs.memory
+        best = None
+        for host in self.part_full:
+            if cpus <= host.cpus and memory <= host.memory and (not best or host.cpus < best.cpus):
+                best = host
+        if best:
+            return best
+        for host in reversed(self.idle):
+            if cpus <= host.cpus and memory <= host.memory:
+                if best and host.offer is best.offer is self.idle[0].offer:
+                    break
+                if not best or host.offer.per_hour < best.offer.per_hour:
+                    best = host
+        return best
+
+    def add(self, host: Host) -> None:
+        if not host.jobs:
+            self.idle.append(host)
+        elif host.jobs < self._most_jobs and host.cpus > 2 * _CPU_ROUNDING:
+            self.part_full.append(host)
+
+    def remove(self, host: Host) -> None:
+        if host.jobs:
+            if host.jobs < self._most_jobs and host.cpus > 2 * _CPU_ROUNDING:
+                self.part_full.remove(host)
+        elif self.idle[-1] is host:
+            self.idle.pop()
+        else:
+            self.idle.remove(host)
+
+    def start(self, host: Host, needs: Needs) -> None:
+        self.remove(host)
+        occupy(host, needs)
+        self.add(host)
+
+    def finish(self, host: Host, needs: Needs, now: float) -> None:
+        self.remove(host)
+        host.jobs -= 1
+        host.cpus += needs.cpus
+        host.memory += needs.memory
+        host.idle_since = now
+        self.add(host)
+
+
+def occupy(host: Host, needs: Needs) -> None:
+    host.jobs += 1
+    host.cpus -= needs.cpus
+    host.memory -= needs.memory
+
+
+def hosts_of(state: PoolState, vms: Iterable[VM]) -> dict[str, Host]:
+    """The VMs with their running jobs on them."""
+    hosts = {vm.id: Host(vm.id, vm.offer, vm.launched, state.now) for vm in vms}
+    jobs = state.workflow.jobs
+    for name, run in state.running.items():
+        if run.vm in hosts:
+            occupy(hosts[run.vm], jobs.get(name) or Needs())
+    return hosts
+
+
+def queue_of(state: PoolState) -> list[str]:
+    """The ready jobs, longest tail first."""
+    workflow = state.workflow
+    return sorted(filter(workflow.jobs.__contains__, state.ready), key=workflow.rank.__getitem__)
+
+
+def assign(
+    state: PoolState,
+    vms: Iterable[VM],
+    jobs_per_vm: int | None,
+    allow: Callable[[str, str], bool] | None = None,
+) -> dict[str, str]:
+    """Place ready jobs on `vms`, which come longest idle first. `allow(job, vm)` may refuse."""
+    if not state.ready:
+        return {}
+    packer = Packer(jobs_per_vm)
+    for its_host in hosts_of(state, (vm for vm in vms if vm.usable(state.now))).values():
+        packer.add(its_host)
+    assignments: dict[str, str] = {}
+    for name in queue_of(state) if packer.idle or packer.part_full else ():
+        needs = state.workflow.jobs[name]
+        host = packer.find(needs)
+        if host and (allow is None or allow(name, host.id)):
+            packer.start(host, needs)
+            assignments[name] = host.id
+            if not (packer.idle or packer.part_full):
+                break
+    return assignments
+
+
+def capacity(offer: Offer, needs: Needs, jobs_per_vm: int | None) -> int:
+    """How many such jobs one VM holds."""
+    by_cpus = int(offer.cpus / needs.cpus + _CPU_ROUNDING) if needs.cpus else _ANY_NUMBER
+    by_memory = offer.memory // needs.memory if needs.memory else _ANY_NUMBER
+    return min(by_cpus, by_memory, jobs_per_vm or _ANY_NUMBER)
+
+
+def best_offer(
+    offers: Sequence[Offer], needs: Needs, queued: int, jobs_per_vm: int | None
+) -> Offer | None:
+    """The offer that is cheapest for each of the `queued` jobs that it would hold."""
+
+    def merit(offer: Offer) -> tuple[float, int, float]:
+        held = max(1, min(queued, capacity(offer, needs, jobs_per_vm)))
+        return offer.per_hour / held, -held, offer.boot_s
+
+    return min((offer for offer in offers if offer.fits(needs)), key=merit, default=None)

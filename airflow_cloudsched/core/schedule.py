@@ -1,0 +1,219 @@
+"""A trial run: list-schedule the backlog on a pool of a given size, and price it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from heapq import heapify, heappop, heappush
+from typing import NamedTuple
+
+from airflow_cloudsched.core.backlog import DELAY, Backlog
+from airflow_cloudsched.core.dispatch import Host, Packer, best_offer, hosts_of
+from airflow_cloudsched.core.money import Money
+from airflow_cloudsched.core.offers import Offer
+
+_EPSILON = 1e-7
+_ENDS, _ARRIVES, _BOOTED, _LOOK_AGAIN = range(4)
+
+
+class Shape(NamedTuple):
+    """The choices that a trial run is made with."""
+
+    size: int  # no VM is launched, or kept idle, beyond this many
+    bulk: bool = True  # buy for the whole queue; otherwise the cheapest VM that fits one job
+
+
+class Stint(NamedTuple):
+    """The life of one VM."""
+
+    offer: Offer
+    launched: float
+    released: float
+    first_job: str  # empty for a VM that is already there
+
+
+@dataclass(frozen=True)
+class Schedule:
+    shape: Shape
+    end: float
+    cost: Money  # from now on
+    stints: list[Stint]
+    width: int  # the most VMs that it had a use for at once
+
+
+def schedule(backlog: Backlog, shape: Shape, *, foreseen_only: bool = False) -> Schedule:
+    """With `foreseen_only`, leave out whatever follows a task whose end cannot be foreseen."""
+    return _Trial(backlog, shape, foreseen_only).run()
+
+
+class _Trial:
+    """A VM is launched just in time for its first job, and released in any long gap."""
+
+    def __init__(self, backlog: Backlog, shape: Shape, foreseen_only: bool) -> None:
+        self.backlog, self.shape, self.rules = backlog, shape, backlog.rules
+        self.start = self.now = self.end = self.handed_at = backlog.state.now
+        self.cut = backlog.blind if foreseen_only else set()
+        self.waiting = list(backlog.waiting)
+        self.queues: list[list[int]] = [[] for _ in backlog.needs]
+        self.packer = Packer(self.rules.jobs_per_vm)
+        self.stints: list[Stint] = []
+        self.placed: dict[int, Host] = {}
+        self.mixed = len(self.rules.offers) > 1
+        self.offers: dict[tuple[int, int], Offer | None] = {}
+
+        hosts = hosts_of(backlog.state, backlog.state.vms)
+        self.hosts = list(hosts.values())
+        self.first_jobs = dict.fromkeys(self.hosts, "")  # its keys are the VMs in the pool
+        self.width = len(hosts)
+        self.events = [(time, _ARRIVES, task) for time, task in backlog.arrivals]
+        self.events += [(self.now + o.boot_s, _LOOK_AGAIN, 0) for o in self.rules.offers]
+        self.events.append((self.now, _LOOK_AGAIN, 0))
+        for index, vm in enumerate(backlog.state.vms):
+            if vm.ready:
+                self.packer.add(hosts[vm.id])
+            else:
+                # One that is late is expected to be as late again.
+                wait_s = max(abs(vm.launched + vm.offer.boot_s - self.now), 2 * _EPSILON)
+                hosts[vm.id].idle_since = self.now + wait_s
+                self.events.append((self.now + wait_s, _BOOTED, index))
+        for task, vm_id in backlog.running.items():
+            self.events.append((self.now + backlog.seconds[task], _ENDS, task))
+            if vm_id in hosts and backlog.kind[task] != DELAY:
+                self.placed[task] = hosts[vm_id]
+        heapify(self.events)
+
+    def run(self) -> Schedule:
+        events, packer = self.events, self.packer
+        while events:
+            self.now = now = events[0][0]
+            while events and events[0][0] <= now + _EPSILON:
+                _, event, index = heappop(events)
+                if event == _ENDS:
+                    self._end(index)
+                elif event == _ARRIVES:
+                    self._arrive(index)
+                elif event == _BOOTED:
+                    packer.add(self.hosts[index])
+            self._dispatch()
+            while packer.idle and len(self.first_jobs) > self.shape.size:
+                self._release(packer.idle[0])
+        for host, job in self.first_jobs.items():
+            self.stints.append(Stint(host.offer, host.launched, host.idle_since, job))
+        cost = sum(self._bill(stint) for stint in self.stints) - self.backlog.sunk
+        return Schedule(self.shape, self.end, max(0, cost), self.stints, self.width)
+
+    def _bill(self, stint: Stint) -> Money:
+        offer = stint.offer
+        least_s = self.rules.shortest_lease_s(offer) if stint.first_job else 0.0
+        return offer.bill(max(stint.released + offer.stop_s - stint.launched, least_s))
+
+    def _end(self, task: int) -> None:
+        backlog, waiting = self.backlog, self.waiting
+        self.end = self.now
+        host = self.placed.pop(task, None)
+        if host:
+            self.packer.finish(host, backlog.needs[backlog.kind[task]], self.now)
+        if task in self.cut:
+            return
+        for child in backlog.children[task]:
+            waiting[child] -= 1
+            if waiting[child]:
+                continue
+            if backlog.pace_s:
+                usual = self.now + self.rules.handover_s
+                self.handed_at = max(usual, self.handed_at + backlog.pace_s)
+                heappush(self.events, (self.handed_at, _ARRIVES, child))
+            else:
+                self._arrive(child)
+
+    def _arrive(self, task: int) -> None:
+        kind = self.backlog.kind[task]
+        if kind == DELAY:
+            heappush(self.events, (self.now + self.backlog.seconds[task], _ENDS, task))
+        else:
+            heappush(self.queues[kind], task)
+
+    def _dispatch(self) -> None:
+        queues = self.queues
+        if len(queues) == 1:
+            while queues[0] and self._place(0):
+                pass
+            return
+        heads = [(queue[0], kind) for kind, queue in enumerate(queues) if queue]
+        heapify(heads)
+        while heads:
+            _, kind = heappop(heads)
+            if self._place(kind) and queues[kind]:
+                heappush(heads, (queues[kind][0], kind))
+
+    def _place(self, kind: int) -> bool:
+        """Start the first job of this kind, if there is a VM for it."""
+        task, needs = self.queues[kind][0], self.backlog.needs[kind]
+        seconds = self.backlog.seconds[task]
+        host = self.packer.find(needs)
+        start = self.now
+        if host is None or (not host.jobs and not self._worth_keeping(host, kind, seconds)):
+            host = self._launch(kind, task, host)
+            if host is None:
+                return False
+            start = max(start, host.idle_since)
+        heappop(self.queues[kind])
+        self.packer.start(host, needs)
+        self.placed[task] = host
+        heappush(self.events, (start + seconds, _ENDS, task))
+        return True
+
+    def _worth_keeping(self, host: Host, kind: int, seconds: float) -> bool:
+        offer = host.offer
+        if self.mixed and (better := self._offer(kind)) and better.per_hour < offer.per_hour:
+            saved = offer.price(seconds) - better.price(seconds)
+            crowd = self._offer(kind, crowd=True)
+            if crowd == better and saved > 2 * better.bill(self.rules.shortest_lease_s(better)):
+                return False
+        if host.idle_since >= self.now:
+            return True
+        free_until = host.launched + offer.minimum_s - offer.stop_s
+        gap_s = self.now - max(host.idle_since, free_until)
+        return gap_s <= max(self.rules.keep_s(offer), offer.minimum_s - seconds) + _EPSILON
+
+    def _launch(self, kind: int, task: int, spurned: Host | None) -> Host | None:
+        """A new VM, in place of `spurned`, or of an idle one that is too small, or besides."""
+        old = spurned
+        if old is None and len(self.first_jobs) >= self.shape.size:
+            if not self.packer.idle:
+                return None
+            old = self.packer.idle[0]
+        offer = self._offer(kind)
+        if offer is None or (old is None and self.now + _EPSILON < self.start + offer.boot_s):
+            return None
+        launched = max(self.start, self.now - offer.boot_s)
+        if old:
+            if len(self.first_jobs) >= self.rules.max_vms:
+                launched = max(launched, old.idle_since + old.offer.stop_s)
+            self._release(old)
+        host = Host("", offer, launched, launched + offer.boot_s)
+        self.packer.add(host)
+        self.first_jobs[host] = self.backlog.tasks[task].id
+        self.width = max(self.width, len(self.first_jobs))
+        return host
+
+    def _release(self, host: Host) -> None:
+        self.packer.remove(host)
+        job = self.first_jobs.pop(host)
+        self.stints.append(Stint(host.offer, host.launched, host.idle_since, job))
+
+    def _offer(self, kind: int, *, crowd: bool = False) -> Offer | None:
+        """What to buy for the first job of this kind or, with `crowd`, for all that are queued."""
+        queued = 1
+        if self.mixed and (crowd or self.shape.bulk):
+            queued = len(self.queues[kind]) + self._coming(kind)
+        if (kind, queued) not in self.offers:
+            needs, rules = self.backlog.needs[kind], self.rules
+            self.offers[kind, queued] = best_offer(rules.offers, needs, queued, rules.jobs_per_vm)
+        return self.offers[kind, queued]
+
+    def _coming(self, kind: int) -> int:
+        """How many jobs of this kind will be handed over while the first in its queue runs."""
+        if not self.backlog.pace_s:
+            return 0
+        until, kinds = self.now + self.backlog.seconds[self.queues[kind][0]] / 2, self.backlog.kind
+        return sum(e == _ARRIVES and t <= until and kinds[i] == kind for t, e, i in self.events)

@@ -12,6 +12,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
+
 from airflow_cloudsched.agent import processes
 from airflow_cloudsched.clouds.base import CloudUnreachable, CloudVM, LaunchRequest
 from airflow_cloudsched.clouds.local_settings import LocalSettings
@@ -124,10 +126,15 @@ class LocalCloud:
                 if not processes.kill_all(lambda: processes.family(left), _CLEAR_UP_S):
                     return None
                 ended = time.time()
-        elif launch.host.name != self._host.name or launch.host.boot == self._host.boot:
-            return None  # another host or container, as opposed to this one before a reboot
+        elif not self._went_with_a_reboot(launch, last_alive=ended):
+            return None
         record.close(ended)
         return record.ended()
+
+    def _went_with_a_reboot(self, launch: Launch, last_alive: float) -> bool:
+        """Two hosts can share a name, but a VM on the other one still shows signs of life."""
+        rebooted = launch.host.name == self._host.name and launch.host.boot != self._host.boot
+        return rebooted and last_alive < psutil.boot_time()
 
     def _describe(self, request: LaunchRequest) -> bytes:
         description = {

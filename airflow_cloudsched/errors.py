@@ -43,3 +43,17 @@ class JobLost(CloudschedError):
     """The job lost its VM so many times that it is the likely cause."""
 
     retry = True
+
+
+class JobTimedOut(CloudschedError):
+    """The task's `execution_timeout` passed. The task raises Airflow's own timeout error."""
+
+    retry = True
+
+
+def revive(kind: str, message: str) -> CloudschedError:
+    """Rebuild an error that the ledger or a trigger's event holds as text."""
+    found = globals().get(kind)
+    known = isinstance(found, type) and issubclass(found, CloudschedError)
+    error: CloudschedError = (found if found and known else CloudschedError)(message)
+    return error

@@ -1,0 +1,1 @@
+"""`cloudsched demo`: a real Airflow on loopback, running a DAG on local VMs."""

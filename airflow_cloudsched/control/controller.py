@@ -1,0 +1,55 @@
+"""What every step works with: a ledger, a clock, and a way to reach each site."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from airflow_cloudsched.clouds.base import Cloud
+from airflow_cloudsched.clouds.local import LocalCloud
+from airflow_cloudsched.clouds.local_settings import LocalSettings
+from airflow_cloudsched.errors import BadInput
+from airflow_cloudsched.ledger.database import Ledger
+from airflow_cloudsched.ledger.tables import SiteRow
+from airflow_cloudsched.runners.agent import AgentRunner
+from airflow_cloudsched.runners.base import Runner
+from airflow_cloudsched.stores.base import Store
+from airflow_cloudsched.stores.folder import FolderStore
+
+_LOCAL = TypeAdapter(LocalSettings)
+
+
+@dataclass(frozen=True)
+class Site:
+    cloud: Cloud
+    store: Store
+    runner: Runner
+
+
+def local_site(conn_id: str, settings: LocalSettings) -> SiteRow:
+    plain = _LOCAL.dump_python(settings, mode="json")
+    digest = hashlib.sha256(json.dumps([conn_id, "local", plain], sort_keys=True).encode())
+    return SiteRow(
+        id=digest.hexdigest()[:16], conn_id=conn_id, kind="local", pretend=True, settings=plain
+    )
+
+
+def connect(row: SiteRow) -> Site:
+    if row.kind != "local":
+        raise BadInput(f"this release cannot reach a site of kind {row.kind!r}; upgrade this host")
+    settings = _LOCAL.validate_python(row.settings)
+    store = FolderStore(Path(settings.folder) / "store")
+    return Site(LocalCloud(settings, store), store, AgentRunner(store))
+
+
+@dataclass(frozen=True)
+class Controller:
+    ledger: Ledger
+    clock: Callable[[], float] = time.time
+    connect: Callable[[SiteRow], Site] = connect

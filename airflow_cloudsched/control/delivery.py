@@ -1,0 +1,94 @@
+"""The end of a step: make the world match the ledger. Every act here may be repeated."""
+
+from __future__ import annotations
+
+from sqlalchemy import select
+
+from airflow_cloudsched.clouds.base import CloudUnreachable, LaunchRequest, NoCapacity
+from airflow_cloudsched.control import events, vms
+from airflow_cloudsched.control.controller import Controller, Site
+from airflow_cloudsched.core.pool_spec import PoolSpec
+from airflow_cloudsched.ledger import charges
+from airflow_cloudsched.ledger.locks import Turn
+from airflow_cloudsched.ledger.tables import OrderRow, PoolRow, VMRow
+
+
+def deliver(controller: Controller, turn: Turn) -> None:
+    with controller.ledger.read() as session:
+        fleet = vms.not_gone(session, turn.pool_id)
+        rows = {vm.site_id: vm.site for vm in fleet}
+        unsent = select(OrderRow).join(VMRow).order_by(OrderRow.number)
+        unsent = unsent.where(VMRow.id.in_([vm.id for vm in fleet if vm.serving]))
+        orders = list(session.scalars(unsent.where(OrderRow.number > VMRow.sent_order)))
+        unlaunched = [vm for vm in fleet if vm.launched_at is None]
+        spec = session.get_one(PoolRow, turn.pool_id).spec if unlaunched else None
+    sites = {site_id: controller.connect(row) for site_id, row in rows.items()}
+    site_of = {vm.id: sites[vm.site_id] for vm in fleet}
+    troubles: set[str] = set()
+    sent = _send(orders, site_of, troubles)
+    # A VM that is no longer wanted is launched too, and then ended. That uses up its key, so
+    # a stepper that wakes late cannot start a VM which nobody is paying for.
+    for vm in unlaunched:
+        if spec is not None and controller.clock() < vm.lease_end:
+            _launch(controller, turn, site_of[vm.id], vm, spec, troubles)
+    for vm in fleet:
+        if not vm.serving:
+            try:
+                site_of[vm.id].cloud.end(controller.ledger.id, vm.id)
+            except CloudUnreachable as error:
+                troubles.add(f"Cannot end {vm.name} yet: {error}")
+    if sent or troubles:
+        with turn.write() as (session, pool):
+            for vm_id, number in sent.items():
+                session.get_one(VMRow, vm_id).sent_order = number
+            for trouble in sorted(troubles):
+                events.warn(session, pool, controller.clock(), trouble)
+
+
+def _send(orders: list[OrderRow], site_of: dict[str, Site], troubles: set[str]) -> dict[str, int]:
+    """Return the last order that each VM was sent, with no gap before it."""
+    sent: dict[str, int] = {}
+    blocked: set[str] = set()
+    for order in orders:
+        if order.vm_id in blocked:
+            continue
+        try:
+            site_of[order.vm_id].runner.send(order.vm_id, order.number, order.body)
+            sent[order.vm_id] = order.number
+        except OSError as error:
+            blocked.add(order.vm_id)
+            troubles.add(f"Cannot write to the store: {error}")
+    return sent
+
+
+def _launch(
+    controller: Controller, turn: Turn, site: Site, vm: VMRow, spec: PoolSpec, troubles: set[str]
+) -> None:
+    refusal = None
+    try:
+        init_script = None
+        if spec.init_script:
+            init_script = f"vms/{vm.id}/init_script"
+            site.store.write(init_script, spec.init_script.encode())
+        # Leases are renewed after a quarter of their length, so half of it is a real silence.
+        idle_s = spec.lease_s / 2
+        site.cloud.launch(
+            LaunchRequest(
+                controller.ledger.id, vm.pool_id, vm.id, vm.offer, vm.lease_end, idle_s, init_script
+            )
+        )
+    except NoCapacity as error:
+        refusal = f"the cloud refused it: {error}"
+    except (CloudUnreachable, OSError) as error:
+        troubles.add(f"Cannot tell whether {vm.name} was launched, and will ask again: {error}")
+        return
+    with turn.write() as (session, pool):
+        row, now = session.get_one(VMRow, vm.id), controller.clock()
+        if refusal:
+            charges.refund(session, row, now)
+            row.end_reason = refusal
+            pool.boot_failures += 1
+            events.warn(session, pool, now, f"Lost {vm.name}: {refusal}")
+        else:
+            row.launched_at = now
+            row.state = "booting" if row.state == "intended" else row.state

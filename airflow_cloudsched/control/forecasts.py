@@ -1,0 +1,116 @@
+"""Tell the user what a pool is expected to cost, and when the money is not enough."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from sqlalchemy.orm import Session
+
+from airflow_cloudsched.control import events, vms
+from airflow_cloudsched.control.phrases import count, moment, pretend
+from airflow_cloudsched.control.snapshot import Snapshot
+from airflow_cloudsched.core.budget import Balance
+from airflow_cloudsched.core.money import Money, show
+from airflow_cloudsched.core.pool_policy import Plan, estimate
+from airflow_cloudsched.core.resizing import show_duration
+from airflow_cloudsched.errors import BudgetExhausted, BudgetTooSmall
+from airflow_cloudsched.ledger.budgets import spent_and_reserved
+from airflow_cloudsched.ledger.tables import ChargeRow, PoolRow
+
+
+def too_small(pool: PoolRow, snapshot: Snapshot) -> BudgetTooSmall | None:
+    """Jobs that a branch may skip are left out, so that a budget that can work is not refused."""
+    state = snapshot.state
+    optional = {task.id for task in pool.spec.tasks if task.optional}
+    skipped = {
+        task.id: None
+        for task in snapshot.outlook.tasks
+        if task.family in optional and task.id not in state.running and task.id not in state.ready
+    }
+    certain = replace(
+        state,
+        finished={**skipped, **state.finished},
+        due={task: since for task, since in state.due.items() if task not in skipped},
+    )
+    jobs = sum(
+        task.needs is not None and task.id not in certain.finished
+        for task in snapshot.outlook.tasks
+    )
+    needed, tightest = estimate(certain, snapshot.rules).least_cost, snapshot.balances[0]
+    if not jobs or needed <= tightest.left:
+        return None
+    return BudgetTooSmall(
+        f"pool {pool.name!r} needs at least {show(needed, up=True)}{pretend(pool.site)} for its"
+        f" {count(jobs, 'job')}; {_standing(tightest)}. Nothing was launched."
+        f" {_remedy(tightest, needed)}, then clear this task with its downstream tasks."
+    )
+
+
+def exhausted(pool: PoolRow, snapshot: Snapshot) -> BudgetExhausted:
+    done, total = snapshot.outlook.count_jobs()
+    needed, tightest = estimate(snapshot.state, snapshot.rules).least_cost, snapshot.balances[0]
+    return BudgetExhausted(
+        f"pool {pool.name!r} ran out of money{pretend(pool.site)}: {_standing(tightest)}."
+        f" {done} of {count(total, 'job')} finished, and their outputs are kept."
+        f" {_remedy(tightest, max(needed, tightest.left + 1))}, then clear the failed tasks."
+        " Jobs that take longer than predicted need more."
+    )
+
+
+def expectation(pool: PoolRow, snapshot: Snapshot) -> list[str]:
+    """The lines that the set-up task logs."""
+    now, guess = snapshot.state.now, estimate(snapshot.state, snapshot.rules)
+    done, total = snapshot.outlook.count_jobs()
+    limits = "; ".join(map(_standing, snapshot.balances))
+    lines = [
+        f"Pool {pool.name!r} is open on {pool.site.conn_id!r}{pretend(pool.site)}"
+        f" for {count(total - done, 'job')}: {limits}"
+    ]
+    if guess.unpredicted:
+        lines.append(
+            f"No predicted runtime for {count(guess.unpredicted, 'job')}: the pool starts small"
+            " and learns. expected_runtime gives a better estimate."
+        )
+    if guess.unpredicted < total - done:
+        ending = ""
+        if guess.end is not None:
+            ending = f", ending {moment(guess.end, now)} (in {show_duration(guess.end - now)})"
+        lines.append(f"Expect {show(guess.cost)} on up to {count(guess.peak_vms, 'VM')}{ending}")
+    if guess.in_time is False:
+        lines.append("No plan meets finish_within, so the pool goes as fast as its money allows")
+    return lines
+
+
+def show_meter(session: Session, pool: PoolRow, snapshot: Snapshot, plan: Plan) -> None:
+    now, tightest = snapshot.state.now, snapshot.balances[0]
+    spent = spent_and_reserved(session, ChargeRow.pool_id == pool.id, now)[0]
+    cost = f"Cost {show(spent)}"
+    if pool.max_cost is not None:
+        cost += f" of {show(pool.max_cost)}"
+    cost += pretend(pool.site)
+    if tightest.budget is not None:
+        cost += f", {show(max(0, tightest.left))} left in budget {tightest.budget!r}"
+    done, total = snapshot.outlook.count_jobs()
+    size = sum(vm.serving for vm in vms.not_gone(session, pool.id))
+    rest = ""
+    if plan.end is not None and done < total:
+        if plan.made_at == now:
+            pool.expected_cost = spent + plan.cost
+        expected = max(spent, pool.expected_cost or 0)
+        rest = f"expect {show(expected)}, ending {moment(max(now, plan.end), now)}"
+    counts = f"{count(size, 'VM')} | {done} of {count(total, 'job')} done"
+    events.meter(session, pool, now, cost, counts, rest)
+
+
+def _standing(balance: Balance) -> str:
+    return f"the {balance.label} has {show(max(0, balance.left))} left"
+
+
+def _remedy(balance: Balance, needed: Money) -> str:
+    enough = show(balance.spent + needed, up=True)
+    if balance.budget is None:
+        return f"Raise max_cost to at least {enough}"
+    wait = balance.per != "total" and needed <= balance.limit
+    return f"Raise the budget to at least {enough}" + (
+        f" or wait for the next {balance.per}" if wait else ""
+    )

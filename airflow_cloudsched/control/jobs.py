@@ -1,0 +1,136 @@
+"""The ways that a job ends, and the outputs that it leaves."""
+
+from __future__ import annotations
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from airflow_cloudsched.control import events
+from airflow_cloudsched.core.files import rebase
+from airflow_cloudsched.core.outlook import Instance, name_of
+from airflow_cloudsched.errors import (
+    BadInput,
+    CloudschedError,
+    JobFailed,
+    JobLost,
+    JobTimedOut,
+    MissingOutput,
+)
+from airflow_cloudsched.ledger.tables import AttemptRow, FileRow, JobRow, PoolRow, TaskRow, VMRow
+from airflow_cloudsched.runners.base import Result, StoredFile
+
+MAX_LOSSES = 5
+_FAILURES = {"missing_output": MissingOutput, "timed_out": JobTimedOut}
+
+
+def label(job: JobRow) -> str:
+    return name_of((job.task_id, job.map_index))
+
+
+def active(session: Session, pool_id: str) -> list[JobRow]:
+    query = select(JobRow).filter_by(pool_id=pool_id).order_by(JobRow.submitted_at, JobRow.id)
+    return list(session.scalars(query.where(JobRow.state.in_(("queued", "running")))))
+
+
+def live_attempts(session: Session, pool_id: str) -> list[AttemptRow]:
+    """Attempts that may still have a process, whatever has become of their jobs."""
+    query = select(AttemptRow).join(VMRow).where(VMRow.pool_id == pool_id).order_by(AttemptRow.id)
+    return list(session.scalars(query.where(AttemptRow.state.in_(("running", "cancelling")))))
+
+
+def cancel(job: JobRow, now: float, why: str) -> None:
+    job.state, job.message, job.ended_at = "cancelled", why, now
+
+
+def fail(job: JobRow, now: float, error: CloudschedError) -> None:
+    job.state, job.ended_at = "failed", now
+    job.failure, job.message = type(error).__name__, str(error).replace("\0", "")
+
+
+def time_out(job: JobRow, now: float) -> None:
+    when = "while it ran" if job.attempts else "before it got a VM"
+    fail(job, now, JobTimedOut(f"job {label(job)!r} reached its execution_timeout {when}"))
+
+
+def lose(session: Session, pool: PoolRow, attempt: AttemptRow, now: float) -> None:
+    """Queue the job again, since the fault was its VM's."""
+    job, vm = attempt.job, attempt.vm
+    attempt.state = "lost"
+    attempt.ended_at = max(attempt.started_at, min(now, vm.ended_at or vm.paid_until))
+    if not job.active:
+        return
+    if attempt.number >= MAX_LOSSES:
+        message = f"job {label(job)!r} lost its VM {attempt.number} times; last, {vm.end_reason}"
+        fail(job, now, JobLost(f"{message}. If the job exhausts its VM, give it more memory."))
+        return
+    job.state = "queued"
+    events.warn(session, pool, now, f"Job {label(job)!r} lost {vm.name} and is queued again")
+
+
+def finish(
+    session: Session, pool: PoolRow, attempt: AttemptRow, result: Result, now: float
+) -> None:
+    """Take in an attempt's result. It counts only if its job still waits for it."""
+    job = attempt.job
+    attempt.result, attempt.started_at = result, result.started
+    if result.outcome == "interrupted":
+        lose(session, pool, attempt, now)
+        attempt.ended_at = result.ended
+        return
+    attempt.state, attempt.ended_at = "ended", result.ended
+    if not job.active:
+        return
+    if result.outcome != "ok":
+        kind = _FAILURES.get(result.outcome, JobFailed)
+        fail(job, now, kind(f"job {label(job)!r} on {attempt.vm.name}: {result.detail}"))
+        return
+    try:
+        _keep_outputs(session, attempt, result)
+    except BadInput as error:
+        fail(job, now, error)
+        return
+    job.state, job.ended_at = "done", now
+    if task := session.get(TaskRow, (pool.id, job.task_id, job.map_index)):
+        task.seconds = result.ended - result.started
+
+
+def located(job: JobRow, result: Result) -> list[tuple[str, StoredFile]]:
+    """Each output file, with the location that the job declared for it."""
+    return [
+        (name, file)
+        for file in result.outputs
+        for path, location in job.locations.items()
+        if (name := rebase(file.path, path, location))
+    ]
+
+
+def forget_outputs(session: Session, pool: PoolRow, instance: Instance) -> None:
+    """A task that runs again, or no longer runs, must not leave old files for others to read."""
+    task_id, map_index = instance
+    mine = delete(FileRow).filter_by(dag_id=pool.dag_id, run_id=pool.run_id)
+    session.execute(mine.filter_by(task_id=task_id, map_index=map_index))
+
+
+def _keep_outputs(session: Session, attempt: AttemptRow, result: Result) -> None:
+    job = attempt.job
+    files = {name: file for name, file in located(job, result) if not name.startswith("/")}
+    names = list(files)
+    in_run = select(FileRow).filter_by(dag_id=job.dag_id, run_id=job.run_id)
+    for start in range(0, len(names), 500):
+        if taken := session.scalar(in_run.where(FileRow.name.in_(names[start : start + 500]))):
+            other = name_of((taken.task_id, taken.map_index))
+            raise BadInput(f"{taken.name!r} is an output of both {other!r} and {label(job)!r}")
+    session.add_all(
+        FileRow(
+            dag_id=job.dag_id,
+            run_id=job.run_id,
+            name=name,
+            task_id=job.task_id,
+            map_index=job.map_index,
+            site_id=attempt.vm.site_id,
+            key=file.key,
+            size=file.size,
+            executable=file.executable,
+        )
+        for name, file in files.items()
+    )

@@ -1,0 +1,196 @@
+"""Open a pool for a run, or open it again on what is left of the run's money."""
+
+from __future__ import annotations
+
+import logging
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from airflow_cloudsched.control import events, task_records, vms
+from airflow_cloudsched.control.controller import Controller
+from airflow_cloudsched.control.forecasts import expectation, too_small
+from airflow_cloudsched.control.snapshot import take_snapshot
+from airflow_cloudsched.core.budget import Budget, show_limit
+from airflow_cloudsched.core.money import Money
+from airflow_cloudsched.core.offers import Needs, Offer
+from airflow_cloudsched.core.outlook import Instance
+from airflow_cloudsched.core.pool_spec import PoolSpec
+from airflow_cloudsched.core.sizes import show_size
+from airflow_cloudsched.errors import BadInput
+from airflow_cloudsched.ledger import budgets
+from airflow_cloudsched.ledger.database import insert_if_absent
+from airflow_cloudsched.ledger.locks import lock_pool
+from airflow_cloudsched.ledger.tables import PoolRow, SiteRow, TaskRow
+
+log = logging.getLogger(__name__)
+
+_HISTORY_RUNS = 5
+
+
+@dataclass(frozen=True)
+class PoolKey:
+    dag_id: str
+    run_id: str
+    name: str
+
+
+@dataclass(frozen=True)
+class PoolRequest:
+    key: PoolKey
+    site: SiteRow
+    spec: PoolSpec
+    max_cost: Money | None = None
+    budget: Budget | None = None
+    other_budgets: tuple[str, ...] = ()  # named by the DAG's other pools
+
+
+def find_pool(session: Session, key: PoolKey) -> PoolRow | None:
+    query = select(PoolRow).filter_by(dag_id=key.dag_id, run_id=key.run_id, name=key.name)
+    return session.scalar(query)
+
+
+def open_pool(
+    controller: Controller,
+    request: PoolRequest,
+    states: Mapping[Instance, task_records.SeenState],
+    states_at: float,
+) -> str:
+    """Log the estimate and return the pool's id, or raise `BudgetTooSmall`."""
+    offers = _allowed(controller.connect(request.site).cloud.offers(), request)
+    for task in request.spec.tasks:
+        for needs in {copy.needs for copy in task.copies if copy.needs}:
+            require_fit(offers, needs, task.id)
+    with controller.ledger.write() as session:
+        now = controller.clock()
+        pool = _create(session, request, offers, now)
+        pool.site_id, pool.offers, pool.max_cost = request.site.id, offers, request.max_cost
+        pool.spec = _with_history(session, pool, request.spec)
+        lines = _declare_budget(session, pool, request)
+        task_records.synchronise(session, pool, states, states_at, now)
+        pool.state, pool.opened_at, pool.closed_at = "open", now, None
+        pool.failure, pool.message, pool.plan, pool.boot_failures = None, None, None, 0
+        session.flush()
+        session.expire(pool, ["site"])
+        snapshot = take_snapshot(session, pool, now)
+        refusal = too_small(pool, snapshot)
+        if refusal and any(vm.serving for vm in vms.not_gone(session, pool.id)):
+            refusal = None  # a task was cleared in mid-run; the jobs on the VMs go on
+            lines.append("The money that is left may not be enough for the jobs that are left")
+        if refusal:
+            pool.state, pool.closed_at = "closed", now
+            pool.failure, pool.message = type(refusal).__name__, str(refusal)
+        else:
+            lines += expectation(pool, snapshot)
+        for line in lines:
+            events.note(session, pool, now, "plan", line)
+    for line in lines:
+        log.info("%s", line)
+    if refusal:
+        raise refusal
+    return pool.id
+
+
+def require_fit(offers: Sequence[Offer], needs: Needs, task: str) -> None:
+    if not any(offer.fits(needs) for offer in offers):
+        types = ", ".join(
+            f"{offer.instance_type} ({offer.cpus} cpus, {show_size(offer.memory)})"
+            for offer in offers
+        )
+        memory = f" and {show_size(needs.memory)}" if needs.memory else ""
+        raise BadInput(
+            f"job {task!r} needs {needs.cpus:g} cpus{memory}, and fits none of the pool's"
+            f" instance types: {types}"
+        )
+
+
+def _allowed(offers: Sequence[Offer], request: PoolRequest) -> tuple[Offer, ...]:
+    wanted, known = request.spec.instance_types, {offer.instance_type for offer in offers}
+    for name in wanted:
+        if name not in known:
+            raise BadInput(
+                f"connection {request.site.conn_id!r} has no price for instance type {name!r},"
+                f" so it cannot be launched. It has: {', '.join(sorted(known))}"
+            )
+    return tuple(offer for offer in offers if not wanted or offer.instance_type in wanted)
+
+
+def _create(
+    session: Session, request: PoolRequest, offers: tuple[Offer, ...], now: float
+) -> PoolRow:
+    site, key = request.site, request.key
+    insert_if_absent(
+        session,
+        SiteRow,
+        id=site.id,
+        conn_id=site.conn_id,
+        kind=site.kind,
+        pretend=site.pretend,
+        settings=site.settings,
+    )
+    insert_if_absent(
+        session,
+        PoolRow,
+        id=uuid.uuid4().hex[:12],
+        dag_id=key.dag_id,
+        run_id=key.run_id,
+        name=key.name,
+        site_id=site.id,
+        spec=request.spec,
+        offers=offers,
+        state="closed",
+        created_at=now,
+        opened_at=now,
+    )
+    found = find_pool(session, key)
+    assert found is not None
+    pool = lock_pool(session, found.id)
+    if pool.site.pretend != site.pretend:
+        raise BadInput(
+            f"pool {key.name!r} cannot change between pretend and real money within a run."
+            " Start a new run."
+        )
+    return pool
+
+
+def _declare_budget(session: Session, pool: PoolRow, request: PoolRequest) -> list[str]:
+    """Return a line for the log if DAGs disagree on the limit."""
+    budget = request.budget
+    named = [*request.other_budgets, *([budget.name] if budget else [])]
+    budgets.withdraw_others(session, pool.dag_id, named)
+    if budget is None:
+        pool.budget_id = None
+        return []
+    pool.budget_id = budgets.declare(session, budget, pool.dag_id, pretend=request.site.pretend)
+    limits = budgets.limits(session, pool.budget_id)
+    if len({(limit.amount, limit.per) for limit in limits}) == 1:
+        return []
+    given = ", ".join(f"{show_limit(each.amount, each.per)} in {each.dag_id!r}" for each in limits)
+    one_period = len({limit.per for limit in limits}) == 1
+    verdict = "The lower holds" if one_period else "Each holds"
+    return [f"DAGs give budget {budget.name!r} different limits: {given}. {verdict}."]
+
+
+def _with_history(session: Session, pool: PoolRow, spec: PoolSpec) -> PoolSpec:
+    """Where the DAG predicts nothing, use each task's mean runtime in the last few runs."""
+    earlier = select(PoolRow.id).filter_by(dag_id=pool.dag_id, name=pool.name)
+    earlier = earlier.where(PoolRow.id != pool.id).order_by(PoolRow.created_at.desc())
+    means = select(TaskRow.task_id, func.avg(TaskRow.seconds)).group_by(TaskRow.task_id)
+    means = means.where(TaskRow.pool_id.in_(earlier.limit(_HISTORY_RUNS)), TaskRow.state == "done")
+    history = {task: seconds for task, seconds in session.execute(means)}
+    return replace(
+        spec,
+        tasks=tuple(
+            replace(
+                task,
+                copies=tuple(
+                    replace(copy, runtime=history.get(task.id)) if copy.runtime is None else copy
+                    for copy in task.copies
+                ),
+            )
+            for task in spec.tasks
+        ),
+    )

@@ -1,0 +1,87 @@
+"""One step of a pool: observe, decide, record, act."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping
+
+from sqlalchemy import select
+
+from airflow_cloudsched.control import observation, task_records
+from airflow_cloudsched.control.controller import Controller
+from airflow_cloudsched.control.delivery import deliver
+from airflow_cloudsched.control.reaper import reap
+from airflow_cloudsched.control.steering import steer
+from airflow_cloudsched.control.task_records import SeenState
+from airflow_cloudsched.core.outlook import Instance
+from airflow_cloudsched.ledger.locks import TurnLost, lock_pool, take_turn
+from airflow_cloudsched.ledger.tables import PoolRow, VMRow
+
+log = logging.getLogger(__name__)
+
+AskAirflow = Callable[[PoolRow], Mapping[Instance, SeenState]]
+SYNC_S = 4.0
+NEGLECT_S = 60.0
+
+
+def step(
+    controller: Controller, pool_id: str, *, pause_s: float = 0.0, ask: AskAirflow | None = None
+) -> bool:
+    """Return False if another stepper has the pool, or stepped it within `pause_s`.
+
+    `ask` reads the run's task states. Without it, the step goes by the scheduling hook's records.
+    """
+    if not _take_one(controller, pool_id, pause_s, ask, steering=True):
+        return False
+    reap(controller, pool_id)
+    # A pool whose run has died is wound down, never kept going: its VMs get no new lease, and
+    # what they did not use returns to the budget.
+    with controller.ledger.read() as session:
+        query = select(PoolRow.id).join(VMRow).where(VMRow.state != "gone").distinct()
+        neglected = list(
+            session.scalars(query.where(PoolRow.stepped_at < controller.clock() - NEGLECT_S))
+        )
+    for other in neglected:
+        try:
+            _take_one(controller, other, NEGLECT_S, None, steering=False)
+        except Exception:
+            log.exception("Could not wind down the neglected pool %s", other)
+    return True
+
+
+def synchronise(controller: Controller, pool_id: str, ask: AskAirflow, pause_s: float = 0) -> None:
+    with controller.ledger.read() as session:
+        pool, asked_at = session.get_one(PoolRow, pool_id), controller.clock()
+        if pool.state == "closed" or asked_at < pool.synced_at + pause_s:
+            return
+        session.refresh(pool, ["spec"])
+    seen = ask(pool)
+    with controller.ledger.write() as session:
+        pool = lock_pool(session, pool_id)
+        task_records.synchronise(session, pool, seen, asked_at, controller.clock())
+
+
+def _take_one(
+    controller: Controller, pool_id: str, pause_s: float, ask: AskAirflow | None, *, steering: bool
+) -> bool:
+    turn = take_turn(controller.ledger, controller.clock, pool_id, pause_s)
+    if turn is None:
+        return False
+    try:
+        seen = observation.observe(controller, pool_id)
+        with turn.write() as (session, pool):
+            observation.record(session, pool, seen, controller.clock())
+        if steering:
+            steer(controller, turn)
+        deliver(controller, turn)
+    except TurnLost:
+        return False
+    finally:
+        turn.give_up()
+    # Last, and outside the turn, so that a slow or absent API server holds up no lease.
+    if ask is not None:
+        try:
+            synchronise(controller, pool_id, ask, SYNC_S)
+        except Exception as error:  # noqa: BLE001
+            log.warning("Cannot read the run's task states from Airflow: %s", error)
+    return True

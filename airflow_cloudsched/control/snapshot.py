@@ -1,0 +1,120 @@
+"""Read a pool from the ledger as the plain data that the policy takes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import median
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from airflow_cloudsched.control import jobs, task_records, vms
+from airflow_cloudsched.core.budget import Balance
+from airflow_cloudsched.core.offers import Offer
+from airflow_cloudsched.core.outlook import Instance, Outlook, Progress, Stage, look_ahead, name_of
+from airflow_cloudsched.core.pool_state import VM, PoolRules, PoolState
+from airflow_cloudsched.ledger import budgets
+from airflow_cloudsched.ledger.tables import JobRow, PoolRow, TaskRow, VMRow
+
+HANDOVER_S = 6.0  # Airflow resumes and ends one task, then schedules and starts the next
+_STAGES: dict[str, Stage] = {
+    "waiting": "waiting",
+    "running": "running",
+    "done": "done",
+    "failed": "dropped",
+    "skipped": "dropped",
+}
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    state: PoolState
+    rules: PoolRules
+    outlook: Outlook
+    balances: Sequence[Balance]  # the tightest first
+    queued: dict[str, str]  # a ready task's name -> its job's id
+
+
+def take_snapshot(session: Session, pool: PoolRow, now: float) -> Snapshot:
+    spec = pool.spec
+    progress, queued = _progress(session, pool)
+    outlook = look_ahead(spec.tasks, progress, pool.opened_at)
+    fleet = vms.not_gone(session, pool.id)
+    boot_s = _measured_boot(session, pool)
+
+    def timed(offer: Offer) -> Offer:
+        return offer if boot_s is None else replace(offer, boot_s=boot_s)
+
+    balances = budgets.balances(session, pool, now)
+    state = PoolState(
+        now=now,
+        workflow=outlook.workflow(),
+        finished=outlook.finished,
+        running=outlook.running,
+        ready=outlook.ready,
+        due=outlook.due,
+        vms=[
+            VM(vm.id, timed(vm.offer), vm.requested_at, vm.state == "ready", vm.paid_until)
+            for vm in fleet
+            if vm.serving
+        ],
+        ending_vms=sum(not vm.serving for vm in fleet),
+        money_left=balances[0].left,
+        money_free=min(balance.free for balance in balances),
+    )
+    rules = PoolRules(
+        offers=tuple(map(timed, pool.offers)),
+        max_vms=spec.max_vms,
+        min_vms=spec.min_vms,
+        jobs_per_vm=spec.jobs_per_vm,
+        deadline=None if spec.finish_within is None else pool.opened_at + spec.finish_within,
+        lease_s=spec.lease_s,
+        handover_s=HANDOVER_S,
+        reaction_s=3 * spec.poll_s + 2,
+    )
+    return Snapshot(state, rules, outlook, balances, queued)
+
+
+def _measured_boot(session: Session, pool: PoolRow) -> float | None:
+    """From the pool's first few VMs, since only they know how long the init script takes."""
+    query = select(VMRow.ready_at - VMRow.launched_at).filter_by(
+        pool_id=pool.id, site_id=pool.site_id
+    )
+    known = query.where(VMRow.ready_at.is_not(None), VMRow.launched_at.is_not(None))
+    boots = [boot or 0.0 for boot in session.scalars(known.order_by(VMRow.number).limit(5))]
+    return max(0.0, round(median(boots))) if boots else None
+
+
+def _progress(session: Session, pool: PoolRow) -> tuple[dict[Instance, Progress], dict[str, str]]:
+    ours = {task.id for task in pool.spec.tasks if task.copies[0].needs is not None}
+    tries = select(JobRow).filter_by(pool_id=pool.id).order_by(JobRow.submitted_at)
+    latest = {(job.task_id, job.map_index): job for job in session.scalars(tries)}
+    progress = {
+        instance: (
+            _job_progress(row, latest.get(instance))
+            if row.task_id in ours
+            else Progress(_STAGES[row.state], row.since, row.seconds)
+        )
+        for instance, row in task_records.records(session, pool.id).items()
+    }
+    active = {instance: job for instance, job in latest.items() if job.active}
+    for instance, job in active.items():
+        progress[instance] = Progress("ready", job.submitted_at, copy=job.asks)
+    # An attempt holds its place on the VM, and keeps a new try waiting, until it is gone.
+    for attempt in jobs.live_attempts(session, pool.id):
+        progress[attempt.job.task_id, attempt.job.map_index] = Progress(
+            "running", attempt.started_at, vm=attempt.vm_id, copy=attempt.job.asks
+        )
+    return progress, {name_of(instance): job.id for instance, job in active.items()}
+
+
+def _job_progress(task: TaskRow, job: JobRow | None) -> Progress:
+    asks = job.asks if job else None
+    if task.state != "running":
+        return Progress(_STAGES[task.state], task.since, task.seconds, copy=asks)
+    if job is None or job.ended_at is None or job.submitted_at < task.since:
+        return Progress("waiting", task.since, copy=asks)
+    if job.state == "done":
+        return Progress("done", job.ended_at, task.seconds, copy=asks)
+    return Progress("waiting", job.ended_at, copy=asks)  # Airflow may retry it

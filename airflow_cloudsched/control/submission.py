@@ -1,0 +1,93 @@
+"""Hand a job to a pool, with all that it reads put in the pool's store first."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sqlalchemy import select
+
+from airflow_cloudsched.control import jobs, task_records
+from airflow_cloudsched.control.controller import Controller
+from airflow_cloudsched.control.opening import require_fit
+from airflow_cloudsched.control.transfers import stage_inputs
+from airflow_cloudsched.core.files import FileRef
+from airflow_cloudsched.core.offers import Needs
+from airflow_cloudsched.core.outlook import Instance, name_of
+from airflow_cloudsched.core.pool_spec import Copy
+from airflow_cloudsched.errors import revive
+from airflow_cloudsched.ledger.locks import lock_pool
+from airflow_cloudsched.ledger.tables import JobRow, PoolRow
+from airflow_cloudsched.runners.base import JobSpec
+from airflow_cloudsched.stores.code import ship_code
+
+
+@dataclass(frozen=True)
+class JobRequest:
+    instance: Instance
+    try_id: str  # differs for each try of the task instance
+    command: str
+    env: Mapping[str, str] = field(default_factory=dict)
+    code: Path | None = None
+    inputs: Sequence[FileRef] = ()
+    outputs: Sequence[FileRef] = ()
+    needs: Needs = field(default_factory=Needs)
+    expected_runtime: float | None = None
+    deadline: float | None = None
+
+
+def submit(controller: Controller, pool_id: str, request: JobRequest) -> str:
+    """Queue the job in place of any earlier try of its task, and return its id."""
+    with controller.ledger.read() as session:
+        pool = session.get_one(PoolRow, pool_id)
+        _require_open(pool)
+        require_fit(pool.offers, request.needs, name_of(request.instance))
+        store = controller.connect(pool.site).store
+    spec = JobSpec(
+        command=request.command,
+        env=dict(request.env),
+        code=None if request.code is None else ship_code(request.code, store),
+        inputs=stage_inputs(controller, pool, store, request.inputs, request.instance),
+        outputs=tuple(ref.path for ref in request.outputs),
+        deadline=request.deadline,
+    )
+    task_id, map_index = request.instance
+    identity = repr((pool_id, task_id, map_index, request.try_id))
+    job_id = hashlib.sha256(identity.encode()).hexdigest()[:20]
+    with controller.ledger.write() as session:
+        pool, now = lock_pool(session, pool_id), controller.clock()
+        if session.get(JobRow, job_id) is not None:
+            return job_id
+        _require_open(pool)
+        tries = select(JobRow).filter_by(pool_id=pool_id, task_id=task_id, map_index=map_index)
+        for earlier in session.scalars(tries):
+            if earlier.active:
+                jobs.cancel(earlier, now, "its task started again")
+        jobs.forget_outputs(session, pool, request.instance)
+        task = task_records.record(session, pool, request.instance, "running", now)
+        task.since, task.seconds = now, None
+        session.add(
+            JobRow(
+                id=job_id,
+                pool_id=pool_id,
+                dag_id=pool.dag_id,
+                run_id=pool.run_id,
+                task_id=task_id,
+                map_index=map_index,
+                spec=spec,
+                asks=Copy(request.needs, request.expected_runtime),
+                locations={ref.path: ref.location for ref in request.outputs},
+                deadline=request.deadline,
+                state="queued",
+                submitted_at=now,
+            )
+        )
+    return job_id
+
+
+def _require_open(pool: PoolRow) -> None:
+    if pool.state != "open":
+        closed = f"pool {pool.name!r} closed while this task was starting"
+        raise revive(pool.failure or "JobFailed", pool.message or closed)

@@ -1,0 +1,31 @@
+"""What the scheduling hook does when a task starts or ends."""
+
+from __future__ import annotations
+
+from sqlalchemy import select
+
+from airflow_cloudsched.control import task_records
+from airflow_cloudsched.control.controller import Controller
+from airflow_cloudsched.control.pool_step import step
+from airflow_cloudsched.core.outlook import Instance
+from airflow_cloudsched.ledger.locks import lock_pool
+from airflow_cloudsched.ledger.tables import PoolRow
+
+
+def task_changed(
+    controller: Controller,
+    dag_id: str,
+    run_id: str,
+    instance: Instance,
+    state: task_records.TaskState,
+) -> None:
+    """Tell the run's open pools, and step each one that nobody else is stepping."""
+    with controller.ledger.read() as session:
+        query = select(PoolRow.id, PoolRow.spec).filter_by(dag_id=dag_id, run_id=run_id)
+        pools = session.execute(query.where(PoolRow.state != "closed")).all()
+    for pool_id, spec in pools:
+        if any(task.id == instance[0] for task in spec.tasks):
+            with controller.ledger.write() as session:
+                pool = lock_pool(session, pool_id)
+                task_records.record(session, pool, instance, state, controller.clock())
+        step(controller, pool_id, pause_s=spec.poll_s)

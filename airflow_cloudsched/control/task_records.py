@@ -1,0 +1,83 @@
+"""Keep the ledger's picture of a run's Airflow tasks up to date."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Literal
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from airflow_cloudsched.control import jobs
+from airflow_cloudsched.core.outlook import Instance
+from airflow_cloudsched.ledger.tables import PoolRow, TaskRow
+
+TaskState = Literal["waiting", "running", "done", "failed", "skipped"]
+# A queued task is about to start, or about to resume after a deferral.
+SeenState = TaskState | Literal["queued"]
+_ENDED = ("done", "failed", "skipped")
+
+
+def records(session: Session, pool_id: str) -> dict[Instance, TaskRow]:
+    rows = session.scalars(select(TaskRow).filter_by(pool_id=pool_id))
+    return {(row.task_id, row.map_index): row for row in rows}
+
+
+def record(
+    session: Session, pool: PoolRow, instance: Instance, state: TaskState, now: float
+) -> TaskRow:
+    row = session.get(TaskRow, (pool.id, *instance))
+    return _update(session, pool, instance, row, state, now)
+
+
+def synchronise(
+    session: Session, pool: PoolRow, seen: Mapping[Instance, SeenState], seen_at: float, now: float
+) -> None:
+    """Take in Airflow's states as of `seen_at`, and cancel the jobs that no task waits for."""
+    known = records(session, pool.id)
+    for instance, state in seen.items():
+        row = known.pop(instance, None)
+        if row is not None and row.since >= seen_at:
+            continue
+        if state == "queued":
+            state = "running" if row is not None and row.state == "running" else "waiting"
+        _update(session, pool, instance, row, state, now)
+    for row in known.values():
+        if row.since < seen_at:  # the stand-in of a map that has expanded, or a deleted task
+            session.delete(row)
+    for job in jobs.active(session, pool.id):
+        if job.submitted_at < seen_at and seen.get((job.task_id, job.map_index)) != "running":
+            jobs.cancel(job, now, "its task was cleared or ended")
+    pool.synced_at = now
+
+
+def all_ended(session: Session, pool: PoolRow) -> bool:
+    """Whether every task in the pool's group has ended. Only a synchronisation can tell."""
+    if pool.synced_at <= pool.opened_at:
+        return False
+    inside = {task.id for task in pool.spec.tasks if task.in_pool}
+    unfinished = select(TaskRow.task_id).filter_by(pool_id=pool.id).distinct()
+    return inside.isdisjoint(session.scalars(unfinished.where(TaskRow.state.not_in(_ENDED))))
+
+
+def _update(
+    session: Session,
+    pool: PoolRow,
+    instance: Instance,
+    row: TaskRow | None,
+    state: TaskState,
+    now: float,
+) -> TaskRow:
+    if row is None:
+        row = TaskRow(pool_id=pool.id, task_id=instance[0], map_index=instance[1])
+        session.add(row)
+    elif row.state == state:
+        return row
+    if state == "skipped" and row.state is not None:
+        jobs.forget_outputs(session, pool, instance)
+    if state != "done":
+        row.seconds = None
+    elif row.state == "running" and row.seconds is None:
+        row.seconds = now - row.since
+    row.state, row.since = state, now
+    return row

@@ -1,0 +1,144 @@
+"""The files that jobs declare, and the dependencies that follow from them."""
+
+from __future__ import annotations
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+from airflow_cloudsched.errors import BadInput
+
+MAX_PATH = 1000
+
+
+@dataclass(frozen=True)
+class FileRef:
+    """A file or folder, as the job sees it and as the rest of the run does."""
+
+    path: str  # inside the job's folder
+    location: str  # a name within the run, or an absolute path on the Airflow worker
+
+    @property
+    def on_host(self) -> bool:
+        return self.location.startswith("/")
+
+
+def is_template(text: str) -> bool:
+    return "{{" in text or "{%" in text
+
+
+def read_refs(value: object, what: str) -> list[FileRef]:
+    """Read `input_files` or `output_files`: a list of locations, or a dict of path to location."""
+    if value is None:
+        return []
+    if isinstance(value, Mapping):
+        pairs = [(_text(path, what), _location(where, what)) for path, where in value.items()]
+    elif isinstance(value, list | tuple):
+        locations = [_location(where, what) for where in value]
+        pairs = [(_default_path(where), where) for where in locations]
+    else:
+        raise BadInput(f"{what} must be a list of names, or a dict of name to location: {value!r}")
+    refs: dict[str, FileRef] = {}
+    for path, location in pairs:
+        ref = FileRef(_relative(path, what), location)
+        if refs.setdefault(ref.path.rstrip("/"), ref).location != location:
+            raise BadInput(f"{what} gives two locations for {ref.path!r}")
+    return list(refs.values())
+
+
+def _text(value: object, what: str) -> str:
+    text = str(value) if hasattr(value, "__fspath__") else value
+    if not isinstance(text, str) or not text or "\0" in text or len(text) > MAX_PATH:
+        raise BadInput(f"{what} must hold file names of 1 to {MAX_PATH} characters; got {value!r}")
+    return text
+
+
+def _location(value: object, what: str) -> str:
+    text = _text(value, what)
+    if text.startswith("file:///"):
+        text = unquote(text.removeprefix("file://"))
+    if "://" in text:
+        raise BadInput(
+            f"{what} names {text!r}, but a location is a name within the run, or an absolute path"
+        )
+    return _tidy(text) if text.startswith("/") else _relative(text, what)
+
+
+def _tidy(text: str) -> str:
+    if is_template(text):
+        return text
+    return posixpath.normpath(text).rstrip("/") + ("/" if text.endswith("/") else "")
+
+
+def _relative(text: str, what: str) -> str:
+    path = _tidy(text)
+    if path.split("/")[0] in ("", ".", ".."):
+        raise BadInput(f"{what} names {text!r}, which is not inside the job's folder")
+    return path
+
+
+def _default_path(location: str) -> str:
+    if not location.startswith("/"):
+        return location
+    return posixpath.basename(location.rstrip("/")) + ("/" if location.endswith("/") else "")
+
+
+def rebase(name: str, old: str, new: str) -> str | None:
+    """Move `name` from under `old` to under `new`. None if it is not `old` or inside it."""
+    old, new = old.rstrip("/"), new.rstrip("/")
+    return new + name.removeprefix(old) if name == old or name.startswith(f"{old}/") else None
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """The locations that one job, or one copy of a mapped job, names."""
+
+    task: str
+    label: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+def infer_edges(jobs: Iterable[Declaration]) -> dict[tuple[str, str], str]:
+    """Map each (producer, consumer) pair of tasks to a file that joins them."""
+    jobs = list(jobs)
+    makers: dict[str, list[Declaration]] = defaultdict(list)
+    inside: dict[str, set[str]] = defaultdict(set)  # folder -> tasks that make something in it
+    for job in jobs:
+        for name in dict.fromkeys(output.rstrip("/") for output in job.outputs):
+            makers[name].append(job)
+            for folder in _folders(name):
+                inside[folder].add(job.task)
+    for name, made_by in makers.items():
+        # A template may render differently for each task, and several jobs may fill one folder.
+        is_file = any(name in job.outputs for job in made_by)
+        if len(made_by) > 1 and is_file and not is_template(name):
+            first, second = (job.label for job in made_by[:2])
+            raise BadInput(f"{name!r} is an output of both {first!r} and {second!r}")
+    edges: dict[tuple[str, str], str] = {}
+    for job in jobs:
+        for wanted in job.inputs:
+            for producer in sorted(_producers(wanted, job.task, makers, inside)):
+                edges.setdefault((producer, job.task), wanted)
+    return edges
+
+
+def _folders(name: str) -> Iterator[str]:
+    while name := name.rpartition("/")[0]:
+        yield name
+
+
+def _producers(
+    wanted: str, task: str, makers: Mapping[str, list[Declaration]], inside: Mapping[str, set[str]]
+) -> set[str]:
+    name = wanted.rstrip("/")
+    exact = {job.task for job in makers.get(name, ())}
+    around = {job.task for folder in _folders(name) for job in makers.get(folder, ())}
+    tasks = exact | around | inside.get(name, set())
+    # Only a plain name that the task alone makes is a cycle; it may add to a folder that it
+    # reads, or update a file on the host.
+    if exact == {task} == tasks and not name.startswith("/") and not is_template(name):
+        return tasks
+    return tasks - {task}

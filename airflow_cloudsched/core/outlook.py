@@ -1,0 +1,124 @@
+"""Turn what is known of a run's Airflow tasks into a workflow that the planner can read."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from airflow_cloudsched.core.pool_spec import Copy, TaskSpec
+from airflow_cloudsched.core.pool_state import Running
+from airflow_cloudsched.core.workflow import Task, Workflow
+
+Instance = tuple[str, int]  # task id, and map index or -1
+Stage = Literal["waiting", "ready", "running", "done", "dropped"]
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where one task instance stands. Dropped means that it failed or was skipped."""
+
+    stage: Stage
+    since: float
+    seconds: float | None = None  # how long it took
+    vm: str | None = None
+    copy: Copy | None = None  # what it turned out to ask for
+
+
+@dataclass
+class Outlook:
+    tasks: list[Task] = field(default_factory=list)
+    finished: dict[str, float | None] = field(default_factory=dict)
+    running: dict[str, Running] = field(default_factory=dict)
+    ready: list[str] = field(default_factory=list)
+    due: dict[str, float] = field(default_factory=dict)
+
+    def workflow(self) -> Workflow:
+        return Workflow(self.tasks)
+
+    def count_jobs(self) -> tuple[int, int]:
+        """Jobs that are done, and jobs in all, leaving out those that will not run."""
+        jobs = [task.id for task in self.tasks if task.needs is not None]
+        done = sum(self.finished.get(job) is not None for job in jobs)
+        return done, done + sum(job not in self.finished for job in jobs)
+
+
+@dataclass(frozen=True)
+class _Gate:
+    """What a task's children wait for."""
+
+    nodes: tuple[str, ...]  # unfinished
+    since: float
+    dropped: bool
+
+
+def name_of(instance: Instance) -> str:
+    task, index = instance
+    return task if index < 0 else f"{task}[{index}]"
+
+
+def look_ahead(
+    specs: Sequence[TaskSpec], progress: Mapping[Instance, Progress], opened: float
+) -> Outlook:
+    indexes: dict[str, set[int]] = defaultdict(set)
+    for task, index in progress:
+        indexes[task].add(index)
+    outlook = Outlook()
+    gates: dict[str, _Gate] = {}
+    for spec in specs:
+        before = [gates[parent] for parent in spec.parents]
+        gate = _Gate(
+            tuple(node for parent in before for node in parent.nodes),
+            max([opened, *(parent.since for parent in before)]),
+            spec.needs_success and any(parent.dropped for parent in before),
+        )
+        instances = _instances(spec, indexes[spec.id])
+        if len(instances) > 1 and len(gate.nodes) > 1:
+            # One node between two maps saves an edge for every pair of their copies.
+            outlook.tasks.append(Task(f"{spec.id}[start]", gate.nodes, 0.0, None))
+            gate = _Gate((outlook.tasks[-1].id,), gate.since, gate.dropped)
+        placed = {
+            name_of(each): _place(outlook, spec, each, progress.get(each), gate)
+            for each in instances
+        }
+        gates[spec.id] = _Gate(
+            tuple(node for node in placed if node not in outlook.finished),
+            max(each.since for each in placed.values()),
+            all(each.stage == "dropped" for each in placed.values()),
+        )
+    return outlook
+
+
+def _instances(spec: TaskSpec, seen: set[int]) -> list[Instance]:
+    indexes = seen - {-1}
+    if len(spec.copies) > 1:
+        indexes |= set(range(len(spec.copies)))
+    return [(spec.id, index) for index in sorted(indexes) or [-1]]
+
+
+def _place(
+    outlook: Outlook, spec: TaskSpec, instance: Instance, known: Progress | None, gate: _Gate
+) -> Progress:
+    """Add one instance to the outlook, and return where it stands."""
+    node, index = name_of(instance), instance[1]
+    now = known or Progress("waiting", gate.since)
+    if now.stage == "waiting" and gate.dropped:
+        now = Progress("dropped", gate.since)
+    planned = spec.copies[index if 0 <= index < len(spec.copies) else 0]
+    asked = now.copy or planned
+    runtime = planned.runtime if asked.runtime is None else asked.runtime
+    # A trigger rule can start a task before its parents end; then they no longer hold it.
+    parents = gate.nodes if now.stage == "waiting" else ()
+    outlook.tasks.append(Task(node, parents, runtime, asked.needs, family=spec.id))
+    if now.stage in ("done", "dropped"):
+        outlook.finished[node] = now.seconds
+    elif now.stage == "running":
+        outlook.running[node] = Running(now.since, now.vm)
+    elif now.stage == "ready":
+        outlook.ready.append(node)
+    elif not parents and asked.needs is None:
+        outlook.running[node] = Running(max(now.since, gate.since))
+    elif not parents:
+        outlook.due[node] = max(now.since, gate.since)
+    return now

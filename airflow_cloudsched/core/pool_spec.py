@@ -1,0 +1,39 @@
+"""A pool as its DAG describes it. The ledger keeps this, so that anyone can run a step."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from airflow_cloudsched.core.offers import Needs
+
+
+@dataclass(frozen=True)
+class Copy:
+    """One instance of a task."""
+
+    needs: Needs | None  # None for a task that does not run in this pool
+    runtime: float | None = None
+
+
+@dataclass(frozen=True)
+class TaskSpec:
+    id: str
+    parents: tuple[str, ...]
+    copies: tuple[Copy, ...]  # a single stand-in while the size of a map is unknown
+    mapped: bool = False
+    in_pool: bool = True  # False for a task outside the group that a job waits for
+    needs_success: bool = True  # it never runs after a parent that failed or was skipped
+    optional: bool = False  # a branch or a trigger rule may skip it
+
+
+@dataclass(frozen=True)
+class PoolSpec:
+    tasks: tuple[TaskSpec, ...]  # parents first
+    max_vms: int = 32
+    min_vms: int = 0
+    instance_types: tuple[str, ...] = ()  # empty: any
+    jobs_per_vm: int | None = None
+    init_script: str | None = None
+    finish_within: float | None = None
+    lease_s: float = 1200.0
+    poll_s: float = 2.0

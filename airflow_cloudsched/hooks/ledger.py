@@ -1,0 +1,64 @@
+"""Find the installation's ledger."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+from airflow.sdk import BaseHook, Variable
+from sqlalchemy import URL
+
+from airflow_cloudsched.control.controller import Controller
+from airflow_cloudsched.errors import BadInput, LedgerMismatch
+from airflow_cloudsched.hooks import settings
+from airflow_cloudsched.ledger.database import Ledger
+
+ID_VARIABLE = "cloudsched_ledger_id"
+
+
+def ledger_url(get_connection: Callable[[str], Any] = BaseHook.get_connection) -> str | URL:
+    if not (conn_id := settings.text("ledger_conn_id")):
+        return settings.text("ledger_url")
+    conn = get_connection(conn_id)
+    if conn.conn_type not in ("postgres", "postgresql"):
+        raise BadInput(
+            f"[cloudsched] ledger_conn_id must name a postgres connection;"
+            f" {conn_id!r} has type {conn.conn_type!r}"
+        )
+    query = {key: str(value) for key, value in conn.extra_dejson.items() if key.startswith("ssl")}
+    return URL.create(
+        "postgresql", conn.login, conn.password, conn.host, conn.port, conn.schema, query
+    )
+
+
+def controller_at(url: str | URL) -> Controller:
+    return _controller(url, os.getpid())
+
+
+def checked_controller(expected_id: str | None = None) -> Controller:
+    """Refuse a ledger other than the installation's, whose id an Airflow Variable holds.
+
+    Two ledgers would each allow a budget's whole limit.
+    """
+    controller = controller_at(ledger_url())
+    ledger = controller.ledger
+    expected_id = expected_id or Variable.get(ID_VARIABLE, default=None)
+    if expected_id is None:
+        Variable.set(ID_VARIABLE, ledger.id, "The ledger that every host must share.")
+    elif expected_id != ledger.id:
+        raise LedgerMismatch(
+            f"this host's ledger ({ledger.url}) has id {ledger.id}, but this Airflow uses ledger"
+            f" {expected_id}. Nothing was launched from here. Give every worker and triggerer one"
+            " PostgreSQL ledger, with [cloudsched] ledger_url or ledger_conn_id. If you replaced"
+            f" the ledger on purpose, delete the Airflow Variable {ID_VARIABLE!r}; budgets then"
+            " count only what the new ledger holds."
+        )
+    return controller
+
+
+@functools.cache
+def _controller(url: str | URL, _pid: int) -> Controller:
+    """One for each process, since Airflow forks and database connections do not survive that."""
+    return Controller(Ledger(url))

@@ -1,0 +1,31 @@
+"""The `[cloudsched]` section of Airflow's configuration."""
+
+from __future__ import annotations
+
+from airflow.sdk import conf
+
+from airflow_cloudsched.errors import BadInput
+
+
+def text(option: str) -> str:
+    return str(conf.get("cloudsched", option, fallback=None) or "").strip()
+
+
+def poll_s() -> float:
+    return _seconds("poll_seconds", 0.1, 30)
+
+
+def lease_s() -> float:
+    """A lease must outlast several steps, or it would lapse between two renewals."""
+    return _seconds("lease_seconds", max(30.0, 20 * poll_s()), 86_400)
+
+
+def _seconds(option: str, least: float, most: float) -> float:
+    try:
+        if least <= (value := float(text(option))) <= most:
+            return value
+    except ValueError:
+        pass
+    raise BadInput(
+        f"[cloudsched] {option} must be a number from {least:g} to {most:g}; got {text(option)!r}"
+    )

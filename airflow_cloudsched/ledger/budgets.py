@@ -1,0 +1,105 @@
+"""Declare limits, and read where they stand."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, delete, func, select
+from sqlalchemy.orm import Session
+
+from airflow_cloudsched.core.budget import Balance, Budget, Period, limit_of, show_limit, window
+from airflow_cloudsched.core.money import Money, show
+from airflow_cloudsched.ledger.database import insert_if_absent
+from airflow_cloudsched.ledger.tables import BudgetRow, ChargeRow, LimitRow, PoolRow
+
+
+@dataclass(frozen=True)
+class Cap:
+    """One limit, and the charges that count against it."""
+
+    label: str
+    amount: Money
+    per: Period
+    charges: ColumnElement[bool]
+    budget: str | None = None
+
+    def within(self, at: float) -> ColumnElement[bool]:
+        start, end = window(self.per, at)
+        return self.charges & (ChargeRow.starts >= start) & (ChargeRow.starts < end)
+
+
+def declare(session: Session, budget: Budget, dag_id: str, *, pretend: bool) -> int:
+    """Record a DAG's limit for a budget in place of its last one. Return the budget's id."""
+    insert_if_absent(session, BudgetRow, name=budget.name, pretend=pretend)
+    budget_id = session.scalars(
+        select(BudgetRow.id).filter_by(name=budget.name, pretend=pretend).with_for_update()
+    ).one()
+    session.merge(
+        LimitRow(budget_id=budget_id, dag_id=dag_id, amount=limit_of(budget), per=budget.per)
+    )
+    return budget_id
+
+
+def withdraw_others(session: Session, dag_id: str, named: Collection[str]) -> None:
+    """Drop a DAG's limits on the budgets that it no longer names."""
+    others = select(BudgetRow.id).where(BudgetRow.name.not_in(named))
+    session.execute(
+        delete(LimitRow).where(LimitRow.dag_id == dag_id, LimitRow.budget_id.in_(others))
+    )
+
+
+def limits(session: Session, budget_id: int) -> list[LimitRow]:
+    """Lowest first."""
+    query = select(LimitRow).filter_by(budget_id=budget_id)
+    return list(session.scalars(query.order_by(LimitRow.amount, LimitRow.dag_id)))
+
+
+def caps(session: Session, pool: PoolRow, budget_id: int | None) -> Iterator[Cap]:
+    """The pool's max_cost, and the budget's lowest limit for each kind of period."""
+    if pool.max_cost is not None:
+        label = f"max_cost of {show(pool.max_cost)}"
+        yield Cap(label, pool.max_cost, "total", ChargeRow.pool_id == pool.id)
+    if budget_id is None:
+        return
+    name = session.get_one(BudgetRow, budget_id).name
+    lowest = {limit.per: limit for limit in reversed(limits(session, budget_id))}
+    for limit in lowest.values():
+        label = f"budget {name!r} of {show_limit(limit.amount, limit.per)}"
+        if limit.dag_id != pool.dag_id:
+            label += f" (set by DAG {limit.dag_id!r})"
+        yield Cap(label, limit.amount, limit.per, ChargeRow.budget_id == budget_id, name)
+
+
+def committed(session: Session, charges: ColumnElement[bool]) -> Money:
+    """Spent and reserved together."""
+    return int(session.scalar(select(func.sum(ChargeRow.amount)).where(charges)) or 0)
+
+
+def spent_and_reserved(
+    session: Session, charges: ColumnElement[bool], now: float
+) -> tuple[Money, Money]:
+    """The part of a lease that lies in the past counts as spent."""
+    leases = select(ChargeRow.amount, ChargeRow.starts, ChargeRow.ends).where(
+        charges, ChargeRow.state == "reserved", ChargeRow.ends > now
+    )
+    reserved = sum(
+        int(amount * min(1.0, (ends - now) / (ends - starts)))
+        for amount, starts, ends in session.execute(leases)
+    )
+    return committed(session, charges) - reserved, reserved
+
+
+def balances(session: Session, pool: PoolRow, now: float) -> list[Balance]:
+    """Every limit on the pool in the present period, the one with the least left first."""
+    found = [
+        Balance(
+            cap.label,
+            cap.amount,
+            *spent_and_reserved(session, cap.within(now), now),
+            cap.budget,
+            cap.per,
+        )
+        for cap in caps(session, pool, pool.budget_id)
+    ]
+    return sorted(found, key=lambda balance: balance.left)

@@ -1,0 +1,288 @@
+"""The ledger's tables. Times are Unix seconds, and money is nano-dollars.
+
+A change here needs a migration. A dataclass kept as JSON may only gain fields with defaults.
+"""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, Literal
+
+from pydantic import TypeAdapter
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Dialect,
+    Double,
+    ForeignKey,
+    Index,
+    MetaData,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+from airflow_cloudsched.core.budget import Period
+from airflow_cloudsched.core.offers import Offer
+from airflow_cloudsched.core.pool_spec import Copy, PoolSpec
+from airflow_cloudsched.runners.base import JobSpec, Result
+
+
+class AsJson(TypeDecorator[Any]):
+    """A frozen dataclass in a JSON column."""
+
+    impl = JSON
+    cache_ok = True
+
+    def __init__(self, kind: Any) -> None:
+        super().__init__(none_as_null=True)
+        self.kind = kind
+        self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> Any:
+        return None if value is None else self._adapter.dump_python(value, mode="json")
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
+        return None if value is None else self._adapter.validate_python(value)
+
+
+class Row(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        }
+    )
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
+        str: Text,
+        float: Double,
+        Literal: Text,
+        dict[str, Any]: JSON(none_as_null=True),
+    }
+
+
+class InstallationRow(Row):
+    __tablename__ = "cloudsched_installation"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+
+
+class BudgetRow(Row):
+    """Pretend and real money under one name are separate budgets."""
+
+    __tablename__ = "cloudsched_budgets"
+    __table_args__ = (UniqueConstraint("name", "pretend"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    pretend: Mapped[bool]
+
+
+class LimitRow(Row):
+    """One DAG's word on a budget. Every limit holds, so the lowest is the one that binds."""
+
+    __tablename__ = "cloudsched_limits"
+
+    budget_id: Mapped[int] = mapped_column(ForeignKey(BudgetRow.id), primary_key=True)
+    dag_id: Mapped[str] = mapped_column(primary_key=True)
+    amount: Mapped[int] = mapped_column(BigInteger)
+    per: Mapped[Period]
+
+
+class SiteRow(Row):
+    """A connection's settings, without secrets. An edited connection is a new site."""
+
+    __tablename__ = "cloudsched_sites"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    conn_id: Mapped[str]
+    kind: Mapped[str]
+    pretend: Mapped[bool]
+    settings: Mapped[dict[str, Any]]
+
+
+class PoolRow(Row):
+    __tablename__ = "cloudsched_pools"
+    __table_args__ = (UniqueConstraint("dag_id", "run_id", "name"),)
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    dag_id: Mapped[str]
+    run_id: Mapped[str]
+    name: Mapped[str]
+    site_id: Mapped[str] = mapped_column(ForeignKey(SiteRow.id))
+    budget_id: Mapped[int | None] = mapped_column(ForeignKey(BudgetRow.id))
+    max_cost: Mapped[int | None] = mapped_column(BigInteger)
+    spec: Mapped[PoolSpec] = mapped_column(AsJson(PoolSpec), deferred=True)
+    offers: Mapped[tuple[Offer, ...]] = mapped_column(AsJson(tuple[Offer, ...]), deferred=True)
+    plan: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)  # safe to lose
+    expected_cost: Mapped[int | None] = mapped_column(BigInteger)  # in all, by that plan
+    state: Mapped[Literal["open", "stopped", "closed"]]
+    failure: Mapped[str | None]  # the class of error that stopped it
+    message: Mapped[str | None]
+    created_at: Mapped[float]
+    opened_at: Mapped[float]  # the last time
+    closed_at: Mapped[float | None]
+    boot_failures: Mapped[int] = mapped_column(default=0)  # in a row
+    epoch: Mapped[int] = mapped_column(default=0)
+    locked_until: Mapped[float] = mapped_column(default=0.0)
+    stepped_at: Mapped[float] = mapped_column(default=0.0)
+    synced_at: Mapped[float] = mapped_column(default=0.0)  # with Airflow's task states
+    logged_event: Mapped[int] = mapped_column(default=0)
+
+    site: Mapped[SiteRow] = relationship()
+
+
+class EventRow(Row):
+    """A line for the keeper's log, from whoever ran the step."""
+
+    __tablename__ = "cloudsched_events"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    pool_id: Mapped[str] = mapped_column(ForeignKey(PoolRow.id), index=True)
+    at: Mapped[float]
+    kind: Mapped[Literal["plan", "resize", "meter", "warning"]]
+    text: Mapped[str]
+
+
+class TaskRow(Row):
+    """The last that we heard of an Airflow task instance. Also the history of runtimes."""
+
+    __tablename__ = "cloudsched_tasks"
+
+    pool_id: Mapped[str] = mapped_column(ForeignKey(PoolRow.id), primary_key=True)
+    task_id: Mapped[str] = mapped_column(primary_key=True)
+    map_index: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    state: Mapped[Literal["waiting", "running", "done", "failed", "skipped"]]
+    since: Mapped[float]
+    seconds: Mapped[float | None]
+
+
+class VMRow(Row):
+    __tablename__ = "cloudsched_vms"
+
+    id: Mapped[str] = mapped_column(primary_key=True)  # also its launch key
+    pool_id: Mapped[str] = mapped_column(ForeignKey(PoolRow.id), index=True)
+    number: Mapped[int]
+    site_id: Mapped[str] = mapped_column(ForeignKey(SiteRow.id))
+    budget_id: Mapped[int | None] = mapped_column(ForeignKey(BudgetRow.id))
+    offer: Mapped[Offer] = mapped_column(AsJson(Offer))
+    state: Mapped[Literal["intended", "booting", "ready", "ending", "gone"]] = mapped_column(
+        index=True
+    )
+    requested_at: Mapped[float]
+    paid_until: Mapped[float]
+    launched_at: Mapped[float | None]  # as the cloud reports it
+    ready_at: Mapped[float | None]
+    ended_at: Mapped[float | None]
+    end_reason: Mapped[str | None]
+    heartbeat: Mapped[float | None]  # by the VM's clock
+    heard_at: Mapped[float | None]  # by ours
+    last_order: Mapped[int] = mapped_column(default=0)
+    sent_order: Mapped[int] = mapped_column(default=0)
+
+    site: Mapped[SiteRow] = relationship()
+
+    @property
+    def name(self) -> str:
+        return f"vm-{self.number}"
+
+    @property
+    def lease_end(self) -> float:
+        return self.paid_until - self.offer.stop_s
+
+    @property
+    def serving(self) -> bool:
+        return self.state in ("intended", "booting", "ready")
+
+
+class OrderRow(Row):
+    """Never changed, so a stepper that sends one late sends the same bytes."""
+
+    __tablename__ = "cloudsched_orders"
+
+    vm_id: Mapped[str] = mapped_column(ForeignKey(VMRow.id), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    body: Mapped[dict[str, Any]]
+
+
+class ChargeRow(Row):
+    """A VM's billed time within one UTC day."""
+
+    __tablename__ = "cloudsched_charges"
+    __table_args__ = (Index(None, "budget_id", "starts"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    vm_id: Mapped[str] = mapped_column(ForeignKey(VMRow.id), index=True)
+    pool_id: Mapped[str] = mapped_column(ForeignKey(PoolRow.id), index=True)
+    budget_id: Mapped[int | None] = mapped_column(ForeignKey(BudgetRow.id))
+    state: Mapped[Literal["reserved", "settled", "overrun"]]
+    per_hour: Mapped[int] = mapped_column(BigInteger)
+    starts: Mapped[float]
+    ends: Mapped[float]
+    amount: Mapped[int] = mapped_column(BigInteger)
+
+
+class JobRow(Row):
+    __tablename__ = "cloudsched_jobs"
+    __table_args__ = (Index(None, "pool_id", "state"),)
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    pool_id: Mapped[str] = mapped_column(ForeignKey(PoolRow.id))
+    dag_id: Mapped[str]
+    run_id: Mapped[str]
+    task_id: Mapped[str]
+    map_index: Mapped[int]
+    spec: Mapped[JobSpec] = mapped_column(AsJson(JobSpec), deferred=True)
+    asks: Mapped[Copy] = mapped_column(AsJson(Copy))
+    locations: Mapped[dict[str, Any]] = mapped_column(deferred=True)  # of outputs, by path
+    deadline: Mapped[float | None]
+    state: Mapped[Literal["queued", "running", "done", "failed", "cancelled"]]
+    failure: Mapped[str | None]  # the class of error
+    message: Mapped[str | None]
+    submitted_at: Mapped[float]
+    ended_at: Mapped[float | None]
+
+    attempts: Mapped[list[AttemptRow]] = relationship(
+        back_populates="job", order_by="AttemptRow.number"
+    )
+
+    @property
+    def active(self) -> bool:
+        return self.state in ("queued", "running")
+
+
+class AttemptRow(Row):
+    __tablename__ = "cloudsched_attempts"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    job_id: Mapped[str] = mapped_column(ForeignKey(JobRow.id), index=True)
+    number: Mapped[int]
+    vm_id: Mapped[str] = mapped_column(ForeignKey(VMRow.id), index=True)
+    state: Mapped[Literal["running", "cancelling", "ended", "lost"]]
+    started_at: Mapped[float]  # when it was ordered, until its result says better
+    ended_at: Mapped[float | None]
+    result: Mapped[Result | None] = mapped_column(AsJson(Result), deferred=True)
+    logged: Mapped[int] = mapped_column(default=0)  # see control.job_log
+
+    job: Mapped[JobRow] = relationship(back_populates="attempts")
+    vm: Mapped[VMRow] = relationship()
+
+
+class FileRow(Row):
+    """An output that counts, under the name that the rest of the run knows it by."""
+
+    __tablename__ = "cloudsched_files"
+
+    dag_id: Mapped[str] = mapped_column(primary_key=True)
+    run_id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    task_id: Mapped[str]
+    map_index: Mapped[int]
+    site_id: Mapped[str] = mapped_column(ForeignKey(SiteRow.id))
+    key: Mapped[str]
+    size: Mapped[int] = mapped_column(BigInteger)
+    executable: Mapped[bool]
+
+    site: Mapped[SiteRow] = relationship()

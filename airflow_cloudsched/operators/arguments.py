@@ -1,0 +1,133 @@
+"""Check the arguments of a job and of a pool, with errors that name them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk.definitions._internal.mixins import ResolveMixin
+
+from airflow_cloudsched.core.files import FileRef, is_template, read_refs
+from airflow_cloudsched.core.offers import Needs
+from airflow_cloudsched.core.sizes import parse_size
+from airflow_cloudsched.errors import BadInput
+
+JOB_ARGUMENTS = (
+    "command",
+    "code",
+    "env",
+    "input_files",
+    "output_files",
+    "cpus",
+    "memory",
+    "expected_runtime",
+)
+_TEMPLATED_COLLECTIONS = ("env", "input_files", "output_files")
+_ENV_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+@dataclass(frozen=True)
+class JobArguments:
+    command: str | None
+    code: Path | None
+    env: dict[str, str]
+    inputs: list[FileRef]
+    outputs: list[FileRef]
+    needs: Needs
+    expected_runtime: float | None
+
+
+def read_job(given: Mapping[str, Any], task_id: str, dag_folder: Path) -> JobArguments:
+    def named(argument: str) -> str:
+        return f"{argument} of task {task_id!r}"
+
+    memory, code = given.get("memory"), given.get("code")
+    return JobArguments(
+        command=script(given["command"], named("command")) if "command" in given else None,
+        code=None if code is None else _folder(code, named("code"), dag_folder),
+        env=_environment(given.get("env"), named("env")),
+        inputs=read_refs(given.get("input_files"), named("input_files")),
+        outputs=read_refs(given.get("output_files"), named("output_files")),
+        needs=Needs(
+            _cpus(given.get("cpus", 1), named("cpus")),
+            0 if memory is None else parse_size(memory, named("memory")),
+        ),
+        expected_runtime=duration(given.get("expected_runtime"), named("expected_runtime")),
+    )
+
+
+def known_now(given: Mapping[str, Any]) -> dict[str, Any]:
+    """A job's arguments, without the parts that get their value only when its task runs."""
+    known = {}
+    for name in JOB_ARGUMENTS:
+        if name not in given or _later(value := given[name]):
+            continue
+        if name in _TEMPLATED_COLLECTIONS and isinstance(value, str) and is_template(value):
+            continue
+        if isinstance(value, Mapping):
+            value = {key: each for key, each in value.items() if not _later(each)}
+        elif isinstance(value, list | tuple):
+            value = [each for each in value if not _later(each)]
+        known[name] = value
+    return known
+
+
+def script(value: object, what: str) -> str:
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise BadInput(f"{what} must be text for bash to run; got {value!r}")
+    return value.replace("\r\n", "\n")
+
+
+def duration(value: object, what: str) -> float | None:
+    if value is None:
+        return None
+    if not isinstance(value, timedelta) or not timedelta(0) <= value <= timedelta(days=3650):
+        raise BadInput(f"{what} must be a timedelta from 0 to ten years; got {value!r}")
+    return value.total_seconds()
+
+
+def whole_number(value: object, what: str, least: int, most: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
+        raise BadInput(f"{what} must be a whole number from {least} to {most}; got {value!r}")
+    return value
+
+
+def beside_dag(value: object, what: str, dag_folder: Path) -> Path:
+    if not isinstance(value, str | Path) or not str(value) or "\0" in str(value):
+        raise BadInput(f"{what} must be a path; got {value!r}")
+    return dag_folder / value
+
+
+def _later(value: object) -> bool:
+    return isinstance(value, ResolveMixin)
+
+
+def _folder(value: object, what: str, dag_folder: Path) -> Path:
+    folder = beside_dag(value, what, dag_folder)
+    if not folder.is_dir():
+        raise BadInput(f"{what} must be a folder beside the DAG file, and {folder} is not one")
+    return folder
+
+
+def _cpus(value: object, what: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+        raise BadInput(f"{what} must be a number above 0; got {value!r}")
+    return value
+
+
+def _environment(value: object, what: str) -> dict[str, str]:
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping):
+        raise BadInput(f"{what} must be a dict of names to text; got a {type(value).__name__}")
+    for name, text in value.items():
+        if not isinstance(name, str) or not _ENV_NAME.fullmatch(name):
+            raise BadInput(f"{what} has {name!r}, which cannot name an environment variable")
+        if not isinstance(text, str | int | float | Path) or "\0" in str(text):
+            raise BadInput(f"{what} must give {name} text or a number, with no NUL character")
+    return {name: str(text) for name, text in value.items()}

@@ -1,0 +1,140 @@
+"""Read a DAG's structure: the dependencies that its files imply, and a pool's tasks."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from airflow.sdk import DAG, TriggerRule
+from airflow.sdk.definitions.mappedoperator import MappedOperator
+
+from airflow_cloudsched.core.files import Declaration, infer_edges
+from airflow_cloudsched.core.outlook import name_of
+from airflow_cloudsched.core.pool_spec import Copy, TaskSpec
+from airflow_cloudsched.errors import BadInput
+from airflow_cloudsched.operators.arguments import JOB_ARGUMENTS, JobArguments, known_now, read_job
+from airflow_cloudsched.operators.pool_group import PoolGroup, dag_folder, enclosing_pool
+
+Operator = Any  # a BaseOperator or a MappedOperator
+
+
+def link_by_files(dag: DAG) -> None:
+    """Check every job's arguments, and make each job depend on the makers of its inputs."""
+    declarations = []
+    for task in filter(_is_job, dag.tasks):
+        copies = _copies(task)
+        for index, job in enumerate(copies):
+            declarations.append(
+                Declaration(
+                    task.task_id,
+                    name_of((task.task_id, index if len(copies) > 1 else -1)),
+                    tuple(ref.location for ref in job.inputs),
+                    tuple(ref.location for ref in job.outputs),
+                )
+            )
+    edges = infer_edges(declarations)
+    parents = {task.task_id: set(task.upstream_task_ids) for task in dag.tasks}
+    for producer, consumer in edges:
+        parents[consumer].add(producer)
+    try:
+        TopologicalSorter(parents).prepare()
+    except CycleError as error:
+        steps = [
+            f"{after!r} reads {edges[before, after]!r} from {before!r}"
+            if (before, after) in edges
+            else f"{after!r} follows {before!r}"
+            for before, after in itertools.pairwise(error.args[1])
+        ]
+        raise BadInput(f"the tasks form a cycle: {'; '.join(steps)}") from None
+    for producer, consumer in edges:
+        if producer not in dag.task_dict[consumer].upstream_task_ids:
+            dag.task_dict[consumer].set_upstream(dag.task_dict[producer])
+
+
+def work_of(pool: PoolGroup) -> list[Operator]:
+    """The tasks that the user put in the pool."""
+    return [task for task in pool.iter_tasks() if not _is_lifecycle(task)]
+
+
+def describe_tasks(pool: PoolGroup) -> tuple[TaskSpec, ...]:
+    """The pool's tasks and all that they wait for, parents first."""
+    tasks = _with_ancestors(work_of(pool))
+    inside = {task.task_id for task in work_of(pool)}
+    parents = {name: sorted(task.upstream_task_ids & tasks.keys()) for name, task in tasks.items()}
+    specs: dict[str, TaskSpec] = {}
+    for name in TopologicalSorter(parents).static_order():
+        task = tasks[name]
+        needs_success = task.trigger_rule == TriggerRule.ALL_SUCCESS
+        specs[name] = TaskSpec(
+            id=name,
+            parents=tuple(parents[name]),
+            copies=_planned_copies(task, pool),
+            mapped=bool(task.get_needs_expansion()),
+            in_pool=name in inside,
+            needs_success=needs_success,
+            optional=not needs_success
+            or any(specs[each].optional or _can_skip(tasks[each]) for each in parents[name]),
+        )
+    return tuple(specs.values())
+
+
+def _is_job(task: Operator) -> bool:
+    return bool(getattr(task.operator_class, "_runs_in_pool", False))
+
+
+def _is_lifecycle(task: Operator) -> bool:
+    return bool(getattr(task.operator_class, "_serves_pool", False))
+
+
+def _can_skip(task: Operator) -> bool:
+    return bool(getattr(task, "inherits_from_skipmixin", False))
+
+
+def _with_ancestors(start: Iterable[Operator]) -> dict[str, Operator]:
+    found = {task.task_id: task for task in start}
+    pending = list(found.values())
+    while pending:
+        for parent in pending.pop().upstream_list:
+            if parent.task_id not in found and not _is_lifecycle(parent):
+                found[parent.task_id] = parent
+                pending.append(parent)
+    return found
+
+
+def _planned_copies(task: Operator, pool: PoolGroup) -> tuple[Copy, ...]:
+    predictions = pool._settings.predictions
+    short_id = task.task_id.removeprefix(f"{pool.group_id}.")
+    predicted = predictions.get(task.task_id, predictions.get(short_id))
+    if not _is_job(task):
+        return (Copy(None, 0.0 if task.inherits_from_empty_operator else predicted),)
+    home = enclosing_pool(task)
+    ours = home is not None and home.group_id == pool.group_id
+    return tuple(
+        Copy(
+            job.needs if ours else None,
+            predicted if job.expected_runtime is None else job.expected_runtime,
+        )
+        for job in _copies(task)
+    )
+
+
+def _copies(task: Operator) -> list[JobArguments]:
+    if isinstance(task, MappedOperator):
+        group_defaults = task.task_group.default_args if task.task_group else {}
+        shared = {**task.dag.default_args, **group_defaults, **task.partial_kwargs}
+        variants = [{**shared, **each} for each in _literal_expansions(task.expand_input.value)]
+    else:
+        variants = [{name: getattr(task, name) for name in JOB_ARGUMENTS}]
+    return [read_job(known_now(each), task.task_id, dag_folder(task.dag)) for each in variants]
+
+
+def _literal_expansions(value: object) -> list[Mapping[str, Any]]:
+    """The arguments of each copy, or one stand-in if an XCom decides how many there are."""
+    if isinstance(value, list | tuple):
+        return [each if isinstance(each, Mapping) else {} for each in value] or [{}]
+    if isinstance(value, Mapping) and all(isinstance(v, list | tuple) for v in value.values()):
+        rows = itertools.product(*value.values())
+        return [dict(zip(value, row, strict=True)) for row in rows] or [{}]
+    return [{}]

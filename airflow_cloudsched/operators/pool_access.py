@@ -1,0 +1,54 @@
+"""Reach a pool's ledger entry from one of its running tasks."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from airflow.sdk import Context
+
+from airflow_cloudsched.control.controller import Controller
+from airflow_cloudsched.control.opening import PoolKey, PoolRequest, find_pool, open_pool
+from airflow_cloudsched.hooks import settings
+from airflow_cloudsched.hooks.sites import find_site
+from airflow_cloudsched.hooks.task_states import is_serial, read_states
+from airflow_cloudsched.ledger.tables import PoolRow
+from airflow_cloudsched.operators.dag_reading import describe_tasks
+from airflow_cloudsched.operators.pool_group import PoolGroup, pool_of, pools_of
+
+
+def find(controller: Controller, context: Context) -> PoolRow | None:
+    with controller.ledger.read() as session:
+        return find_pool(session, _key(context))
+
+
+def open_for(controller: Controller, context: Context) -> str:
+    """Open the running task's pool with what its DAG says now, and return the pool's id."""
+    group, key = _group(context), _key(context)
+    given = group._settings
+    spec = replace(
+        given.shape,
+        tasks=describe_tasks(group),
+        lease_s=settings.lease_s(),
+        poll_s=settings.poll_s(),
+    )
+    if is_serial():  # a second VM would never get a job
+        spec = replace(spec, max_vms=max(1, spec.min_vms))
+    budgets = [pool._settings.budget for pool in pools_of(group.dag)]
+    request = PoolRequest(
+        key,
+        find_site(given.cloud_conn_id),
+        spec,
+        given.max_cost,
+        given.budget,
+        tuple(budget.name for budget in budgets if budget),
+    )
+    asked_at = controller.clock()
+    return open_pool(controller, request, read_states(key.dag_id, key.run_id, spec.tasks), asked_at)
+
+
+def _group(context: Context) -> PoolGroup:
+    return pool_of(context["dag"].task_dict[context["ti"].task_id])
+
+
+def _key(context: Context) -> PoolKey:
+    return PoolKey(context["ti"].dag_id, context["ti"].run_id, str(_group(context).group_id))

@@ -1,0 +1,54 @@
+"""A task group that holds a pool's settings, and how a task finds the one that it is in."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import DAG, TaskGroup
+
+from airflow_cloudsched.errors import BadInput
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from airflow_cloudsched.core.budget import Budget
+    from airflow_cloudsched.core.money import Money
+    from airflow_cloudsched.core.pool_spec import PoolSpec
+
+
+@dataclass(frozen=True)
+class PoolSettings:
+    cloud_conn_id: str
+    max_cost: Money | None
+    budget: Budget | None
+    shape: PoolSpec  # with no tasks yet
+    predictions: Mapping[str, float]
+
+
+class PoolGroup(TaskGroup):
+    _settings: PoolSettings
+
+
+def enclosing_pool(node: Any) -> PoolGroup | None:
+    group = node.task_group
+    while group is not None and not isinstance(group, PoolGroup):
+        group = group.parent_group
+    return group
+
+
+def pool_of(task: Any) -> PoolGroup:
+    pool = enclosing_pool(task)
+    if pool is None:
+        raise BadInput(f"task {task.task_id!r} must be made inside `with VMPool(...):`")
+    return pool
+
+
+def pools_of(dag: DAG) -> list[PoolGroup]:
+    groups = dag.task_group.get_task_group_dict().values()
+    return [group for group in groups if isinstance(group, PoolGroup)]
+
+
+def dag_folder(dag: DAG) -> Path:
+    return Path(dag.fileloc).absolute().parent

@@ -1,0 +1,156 @@
+"""`VMPool`: a task group whose jobs run on VMs that come and go within a budget."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import timedelta
+from decimal import Decimal
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+from airflow.sdk import TriggerRule
+
+from airflow_cloudsched.core.budget import Budget
+from airflow_cloudsched.core.money import from_usd
+from airflow_cloudsched.core.pool_spec import PoolSpec
+from airflow_cloudsched.errors import BadInput
+from airflow_cloudsched.formats.predictions import read_runtimes
+from airflow_cloudsched.operators.arguments import beside_dag, duration, script, whole_number
+from airflow_cloudsched.operators.dag_reading import link_by_files, work_of
+from airflow_cloudsched.operators.lifecycle import VMPoolKeeper, VMPoolSetup, VMPoolTeardown
+from airflow_cloudsched.operators.pool_group import (
+    PoolGroup,
+    PoolSettings,
+    dag_folder,
+    enclosing_pool,
+    pools_of,
+)
+
+MAX_VMS = 1000
+
+
+class VMPool(PoolGroup):
+    """Use it as `with VMPool(...) as pool:`, and make `VMOperator` tasks inside.
+
+    :param group_id: the pool's name, which prefixes its tasks' ids.
+    :param cloud_conn_id: where the VMs go. "local" needs no set-up, and costs pretend money.
+    :param max_cost: the most that this pool may spend in one run, in dollars.
+    :param budget: a limit shared with other DAGs and runs. Give this, `max_cost`, or both.
+    :param min_vms: VMs to keep while any job is left.
+    :param max_vms: the most VMs at once.
+    :param instance_types: the types that the pool may choose from; by default, any.
+    :param jobs_per_vm: the most jobs on one VM; by default, as many as fit.
+    :param init_script: bash to run once on each VM, before its first job.
+    :param finish_within: seek the cheapest plan that ends in this time, not the fastest.
+    :param predictions: a JSON file of task id to seconds, beside the DAG file.
+    :param kwargs: passed to `TaskGroup`.
+    """
+
+    def __init__(
+        self,
+        group_id: str,
+        *,
+        cloud_conn_id: str,
+        max_cost: float | Decimal | None = None,
+        budget: Budget | None = None,
+        min_vms: int = 0,
+        max_vms: int = 32,
+        instance_types: Sequence[str] | None = None,
+        jobs_per_vm: int | None = None,
+        init_script: str | None = None,
+        finish_within: timedelta | None = None,
+        predictions: str | Path | None = None,
+        **kwargs: Any,
+    ) -> None:
+        def named(argument: str) -> str:
+            return f"{argument} of pool {group_id!r}"
+
+        if not group_id:
+            raise BadInput("a pool needs a name")
+        if not isinstance(cloud_conn_id, str) or not cloud_conn_id:
+            raise BadInput(f"{named('cloud_conn_id')} must be a connection's id, or 'local'")
+        if max_cost is None and budget is None:
+            raise BadInput(f"pool {group_id!r} needs a limit: give it max_cost, budget or both")
+        if budget is not None and not isinstance(budget, Budget):
+            raise BadInput(f"{named('budget')} must be a Budget. For dollars, use max_cost.")
+        if jobs_per_vm is not None:
+            whole_number(jobs_per_vm, named("jobs_per_vm"), 1, 1000)
+        shape = PoolSpec(
+            tasks=(),
+            max_vms=whole_number(max_vms, named("max_vms"), 1, MAX_VMS),
+            min_vms=whole_number(min_vms, named("min_vms"), 0, max_vms),
+            instance_types=_type_names(instance_types, named("instance_types")),
+            jobs_per_vm=jobs_per_vm,
+            init_script=None if init_script is None else script(init_script, named("init_script")),
+            finish_within=duration(finish_within, named("finish_within")),
+        )
+        limit = None if max_cost is None else from_usd(max_cost, named("max_cost"))
+        super().__init__(group_id=group_id, **kwargs)
+        runtimes = {}
+        if predictions is not None:
+            path = beside_dag(predictions, named("predictions"), dag_folder(self.dag))
+            runtimes = read_runtimes(path)
+        self._settings = PoolSettings(cloud_conn_id, limit, budget, shape, runtimes)
+        self._check_place()
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        try:
+            if kind is None:
+                link_by_files(self.dag)
+                self._wire()
+        finally:
+            super().__exit__(kind, error, traceback)  # type: ignore[no-untyped-call]
+
+    def _check_place(self) -> None:
+        if enclosing_pool(self) is not None or any(self.iter_mapped_task_groups()):
+            raise BadInput(
+                f"pool {self.group_id!r} cannot be inside another pool or a mapped task group"
+            )
+        ours = self._settings.budget
+        for other in pools_of(self.dag):
+            theirs = other._settings.budget
+            if ours and theirs and ours.name == theirs.name and ours != theirs:
+                raise BadInput(
+                    f"pools {other.group_id!r} and {self.group_id!r} give budget {ours.name!r}"
+                    " different limits. Give both the same Budget."
+                )
+
+    def _wire(self) -> None:
+        setup = self._task(VMPoolSetup, "setup")
+        # As a teardown, the keeper is no leaf of the group and cannot fail the run, and Airflow
+        # clears it whenever it clears a job.
+        self._task(VMPoolKeeper, "keeper").as_teardown(setups=setup)
+        teardown = self._task(VMPoolTeardown, "teardown").as_teardown(setups=setup)
+        work = work_of(self)
+        ids = {task.task_id for task in work}
+        for task in work:
+            # Airflow allows no other trigger rule after a setup. Such a job opens the pool itself.
+            follows_setup = task.trigger_rule == TriggerRule.ALL_SUCCESS
+            if follows_setup and ids.isdisjoint(task.upstream_task_ids):
+                task.set_upstream(setup)
+            if ids.isdisjoint(task.downstream_task_ids):
+                task.set_downstream(teardown)
+
+    def _task(self, kind: type[Any], role: str) -> Any:
+        """Ids stay apart from the user's, and from other pools' when they have no prefix."""
+        task_id = f"pool_{role}" if self.prefix_group_id else f"{self.group_id}_pool_{role}"
+        found = self.children.get(self.child_id(task_id))  # type: ignore[no-untyped-call]
+        return found if isinstance(found, kind) else kind(task_id=task_id, dag=self.dag)
+
+
+def _type_names(value: object, what: str) -> tuple[str, ...]:
+    if value is None:
+        return ()
+    if not (isinstance(value, list | tuple) and value and all(isinstance(v, str) for v in value)):
+        raise BadInput(f"{what} must be a list of one or more names; got {value!r}")
+    return tuple(value)

@@ -1,0 +1,12 @@
+"""The plugin, as Airflow's entry point finds it."""
+
+from __future__ import annotations
+
+from airflow.plugins_manager import AirflowPlugin
+
+from airflow_cloudsched.plugin import scheduling_hook
+
+
+class CloudschedPlugin(AirflowPlugin):
+    name = "cloudsched"
+    listeners = [scheduling_hook]  # noqa: RUF012

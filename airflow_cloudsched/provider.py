@@ -1,0 +1,79 @@
+"""What Airflow learns about this provider. Every Airflow process imports it, so it stays light."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+def _option(description: str, kind: str, default: str | None, **more: Any) -> dict[str, Any]:
+    return {
+        "description": description,
+        "version_added": "0.1.0",
+        "type": kind,
+        "example": None,
+        "default": default,
+        **more,
+    }
+
+
+def _field(label: str, kind: str, description: str) -> dict[str, Any]:
+    return {"label": label, "description": description, "schema": {"type": [kind, "null"]}}
+
+
+_OPTIONS = {
+    "ledger_url": _option(
+        "The ledger's database: SQLite for one host, PostgreSQL for several.",
+        "string",
+        "sqlite:///{AIRFLOW_HOME}/cloudsched/ledger.db",
+        sensitive=True,
+    ),
+    "ledger_conn_id": _option(
+        "A PostgreSQL connection that holds the ledger. It takes the place of ledger_url.",
+        "string",
+        None,
+    ),
+    "local_folder": _option(
+        "Where local VMs and their store go, unless their connection names a folder.",
+        "string",
+        "{AIRFLOW_HOME}/cloudsched/local",
+    ),
+    "lease_seconds": _option(
+        "How far ahead a VM is paid for, and so the longest that it runs on with Airflow down.",
+        "float",
+        "1200",
+    ),
+    "poll_seconds": _option("The pause between two steps of a pool.", "float", "2"),
+}
+
+_LOCAL_CONNECTION = {
+    "connection-type": "cloudsched_local",
+    "hook-class-name": "airflow_cloudsched.hooks.local.LocalCloudHook",
+    "hook-name": "Cloudsched: local VMs",
+    "ui-field-behaviour": {
+        "hidden-fields": ["host", "schema", "login", "password", "port"],
+        "relabeling": {},
+        "placeholders": {},
+    },
+    "conn-fields": {
+        "instance_types": _field(
+            "Instance types",
+            "string",
+            'JSON, such as {"big": {"cpus": 8, "memory": "32GiB", "usd_per_hour": 0.4}}.'
+            " The prices are pretend.",
+        ),
+        "boot_seconds": _field("Boot delay (s)", "number", "5 if left empty."),
+        "minimum_seconds": _field("Shortest billed time (s)", "number", "60 if left empty."),
+        "folder": _field("Folder", "string", "An absolute path for the VMs and their store."),
+    },
+}
+
+
+def get_provider_info() -> dict[str, Any]:
+    return {
+        "package-name": "airflow-cloudsched",
+        "name": "Cloudsched",
+        "description": "Give your DAG a budget, not a cluster.",
+        "connection-types": [_LOCAL_CONNECTION],
+        "config": {"cloudsched": {"description": "VM pools within a budget.", "options": _OPTIONS}},
+        "cli": ["airflow_cloudsched.cli.mount.get_cli_commands"],
+    }

@@ -1,0 +1,34 @@
+"""Wait for a pool: the keeper for its work to end, and the teardown for its VMs to go."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from airflow_cloudsched.control import events, task_records, vms
+from airflow_cloudsched.control.controller import Controller
+from airflow_cloudsched.ledger.tables import PoolRow
+from airflow_cloudsched.triggers.stepping import SteppingTrigger
+
+_CLOSING_S = 600.0
+
+
+class KeeperTrigger(SteppingTrigger):
+    """It sees the VMs gone before it ends, since Airflow may never resume its task."""
+
+    def outcome(self, controller: Controller) -> dict[str, Any] | None:
+        with controller.ledger.read() as session:
+            pool = session.get_one(PoolRow, self.pool_id)
+            over = not vms.not_gone(session, pool.id) and (
+                pool.state == "closed" or task_records.all_ended(session, pool)
+            )
+        events.narrate(controller.ledger, self.pool_id)
+        return {} if over else None
+
+
+class TeardownTrigger(SteppingTrigger):
+    def outcome(self, controller: Controller) -> dict[str, Any] | None:
+        with controller.ledger.read() as session:
+            closed_at = session.get_one(PoolRow, self.pool_id).closed_at
+            if closed_at is None or not vms.not_gone(session, self.pool_id):
+                return {}  # None: a cleared task has opened it again
+        return {} if controller.clock() > closed_at + _CLOSING_S else None

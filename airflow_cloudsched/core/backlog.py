@@ -53,6 +53,9 @@ class Backlog:
 
         self.blind: set[int] = set()  # tasks whose end cannot be foreseen
         self.seconds = [self._seconds(i, task, known_only) for i, task in enumerate(self.tasks)]
+        self.work_s = (
+            sum(s for s, k in zip(self.seconds, self.kind, strict=True) if k != DELAY) or 1.0
+        )
         self.running = {number[n]: run.vm for n, run in state.running.items() if n in number}
         front = [i for i, count in enumerate(self.waiting) if not count and i not in self.running]
         self.arrivals = [(state.now, i) for i in front if self.tasks[i].id in ready]
@@ -81,6 +84,15 @@ class Backlog:
             if kind != DELAY
         )
         return math.hypot(*deviations)
+
+    @cached_property
+    def jitter(self) -> Money:
+        """What it costs if Airflow hands jobs over at its slowest pace and a VM has to wait."""
+        offers = [best_offer(self.rules.offers, needs, 1, 1) for needs in self.needs]
+        prices = [offer.price(2 * self.pace_s) if offer else 0 for offer in offers]
+        started = {*self.state.ready, *self.state.running}
+        pairs = zip(self.tasks, self.kind, strict=True)
+        return sum(prices[kind] for task, kind in pairs if kind != DELAY and task.id not in started)
 
     def _per_second(self, needs: Needs) -> float:
         offer = best_offer(self.rules.offers, needs, 1, self.rules.jobs_per_vm)

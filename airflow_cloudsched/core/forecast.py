@@ -18,7 +18,8 @@ from airflow_cloudsched.core.workflow import Task
 PRIOR_SIGMA = 0.25  # assumed until jobs have finished
 GUESS_SIGMA = 0.75  # of a runtime that nobody predicted
 _PRIOR_SAMPLES = 3
-_SIGNIFICANT = 2.5  # standard errors
+# Standard errors that a bias must pass. Wrongly believing jobs shorter spends money they need.
+_LONGER, _SHORTER = 2.5, 4.0
 _MAX_LOG_RATIO = 4.0
 _FIRST_GUESS_S = 1.0
 
@@ -142,7 +143,8 @@ def _believed_bias(samples: Sequence[_Sample], prior: float, sigma: float) -> fl
     for _ in range(6 if running else 1):
         centre = (done_sum + sum(s.weight * _filled_in(s, centre, sigma) for s in running)) / total
     shift = centre + min(sigma, 2 * PRIOR_SIGMA) ** 2 / 2 - prior
-    doubt = (_SIGNIFICANT * sigma * math.hypot(*told) / sum(told)) ** 2
+    error = sigma * math.hypot(*told) / sum(told)
+    doubt = (error * (_LONGER if shift > 0 else _SHORTER)) ** 2
     return prior + shift * (1 - doubt / shift**2) if shift**2 > max(doubt, 1e-18) else prior
 
 
@@ -164,6 +166,7 @@ def _spread(groups: Sequence[tuple[Sequence[_Sample], float]], *, within: bool) 
         return PRIOR_SIGMA
     if miss < 1e-6:
         return 0.0
-    prior = min(PRIOR_SIGMA, 20 * miss)  # predictions that have all but hit are trusted sooner
+    # Several predictions that have all but hit are no accident.
+    prior = min(PRIOR_SIGMA, 20 * miss) if count >= _PRIOR_SAMPLES else PRIOR_SIGMA
     variance = (count * squares / weights + _PRIOR_SAMPLES * prior**2) / (count + _PRIOR_SAMPLES)
     return min(math.sqrt(variance), 1.5)

@@ -11,7 +11,7 @@ from airflow_cloudsched.core.backlog import DELAY, Backlog
 from airflow_cloudsched.core.money import Money
 from airflow_cloudsched.core.offers import Offer
 from airflow_cloudsched.core.pool_state import PoolRules, PoolState
-from airflow_cloudsched.core.schedule import Schedule, Stint, schedule
+from airflow_cloudsched.core.schedule import Schedule, Shape, Stint, schedule
 from airflow_cloudsched.core.sizing import Search
 
 _MOST_STEPS = 48
@@ -37,7 +37,9 @@ class Plan:
     cost: Money  # expected spend from `made_at` on
     peak_vms: int
     peak_per_hour: Money = 0
-    size: int = 1
+    size: int = 0
+    boldness: int = 0
+    reserve: float = 0.0  # standard deviations of the cost that are held back
     steps: tuple[Step, ...] = ()
     steps_until: float | None = None  # later steps were left out
     span_s: float = 0.0  # to the end, with guesses for what is unknown
@@ -84,11 +86,11 @@ def fingerprint(state: PoolState, rules: PoolRules) -> int:
 
 def estimate(state: PoolState, rules: PoolRules) -> Estimate:
     """What the rest of the run needs at least, and what it is expected to take."""
-    plan = make_plan(state, rules, state.now)
+    plan = make_plan(state, rules, Plan(state.now, None, 0, 0, moved_at=state.now))
     known = Backlog(state, rules, state.now, known_only=True)
     deadline = rules.deadline
     return Estimate(
-        least_cost=Search(known).cheapest().cost,
+        least_cost=Search(known).cheapest.cost + known.jitter,
         cost=plan.cost,
         end=plan.end,
         peak_vms=plan.peak_vms,
@@ -97,9 +99,9 @@ def estimate(state: PoolState, rules: PoolRules) -> Estimate:
     )
 
 
-def make_plan(state: PoolState, rules: PoolRules, moved_at: float) -> Plan:
-    backlog = Backlog(state, rules, moved_at)
-    search = Search(backlog)
+def make_plan(state: PoolState, rules: PoolRules, last: Plan) -> Plan:
+    backlog = Backlog(state, rules, last.moved_at)
+    search = Search(backlog, Shape(last.size, boldness=last.boldness), last.reserve)
     best = search.best()
     foreseen = schedule(backlog, best.shape, foreseen_only=True) if backlog.blind else best
     steps = _steps(foreseen.stints, state.now)
@@ -113,18 +115,22 @@ def make_plan(state: PoolState, rules: PoolRules, moved_at: float) -> Plan:
         cost=cost,
         peak_vms=max(peak_vms, rules.min_vms * keeps_min),
         peak_per_hour=peak_per_hour,
-        size=best.shape.size,
+        size=min(best.shape.size, max(1, best.width)),
+        boldness=best.shape.boldness,
+        reserve=search.reserve,
         steps=tuple(steps[:_MOST_STEPS]),
         steps_until=steps[_MOST_STEPS].at if len(steps) > _MOST_STEPS else None,
         span_s=best.end - state.now,
-        short=search.cheapest().cost > backlog.money + _rounding(state),
+        short=search.cheapest.cost > backlog.money + _rounding(state),
         spare=backlog.money - cost,
         keeps_min=keeps_min,
         uncertain=backlog.uncertain,
         fingerprint=fingerprint(state, rules),
         money_left=state.money_left,
         finished=len(state.finished),
-        moved_at=moved_at,
+        moves=last.moves,
+        moved_at=last.moved_at,
+        idle_since=last.idle_since,
     )
 
 
@@ -135,8 +141,8 @@ def _rounding(state: PoolState) -> Money:
 def _steps(stints: Sequence[Stint], now: float) -> list[Step]:
     changes = [(max(now, s.launched), 1, offer_key(s.offer), s.first_job) for s in stints]
     for stint in stints:
-        # A VM whose only job takes no time must still be launched.
-        earliest = stint.launched + 1e-3 if stint.first_job else now
+        # A VM whose only job takes no time must still be there for it.
+        earliest = max(now, stint.launched) + 1e-3 if stint.used else now
         changes.append((max(earliest, stint.released), -1, offer_key(stint.offer), ""))
     counts: Counter[str] = Counter()
     steps: dict[tuple[float, str], Step] = {}

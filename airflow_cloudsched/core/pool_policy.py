@@ -16,9 +16,10 @@ from airflow_cloudsched.core.resizing import Resize
 __all__ = ["Estimate", "Plan", "decide", "estimate"]
 
 # Planning takes time in proportion to the tasks left, so a large run plans less often.
-_PLANS_BY_PROGRESS = 40
-_TASKS_PLANNED_PER_SPAN = 20_000
-_TASKS_PLANNED_PER_SECOND = 50
+_PLANS_BY_PROGRESS = 12
+_TASKS_PLANNED_PER_SPAN = 8_000
+_TASKS_PLANNED_PER_SECOND = 30
+_TASKS_PLANNED_BEFORE_ANY_LAUNCH = 200
 
 
 def decide(state: PoolState, rules: PoolRules, plan: Plan | None) -> tuple[Decision, Plan]:
@@ -30,8 +31,7 @@ def decide(state: PoolState, rules: PoolRules, plan: Plan | None) -> tuple[Decis
         key=lambda vm: memory.idle_since.get(vm.id, now),
     )
     if plan is None or _outdated(state, rules, memory) or _worth_a_look(state, rules, memory, vms):
-        fresh = make_plan(state, rules, memory.moved_at)
-        memory = replace(fresh, moves=memory.moves, idle_since=memory.idle_since)
+        memory = make_plan(state, rules, memory)
     decision = _follow(state, rules, memory, vms)
     taken = {*decision.assignments.values(), *(release.vm for release in decision.releases)}
     idle_since = {vm: since for vm, since in memory.idle_since.items() if vm not in taken}
@@ -66,7 +66,7 @@ def _outdated(state: PoolState, rules: PoolRules, plan: Plan) -> bool:
         or (plan.steps_until is not None and state.now >= plan.steps_until - 1e-6)
         or not 0 <= spent <= own_spend
         or len(state.finished) < plan.finished
-        or not state.vms
+        or (not state.vms and (bool(state.ready) or age_s >= _urgent_s(state, rules)))
         or plan.fingerprint != fingerprint(state, rules)
     )
 
@@ -84,7 +84,7 @@ def _worth_a_look(state: PoolState, rules: PoolRules, plan: Plan, vms: Sequence[
     if state.ready and resize.idle and len(rules.offers) > 1:
         return bool(resize.surplus) or age_s >= _urgent_s(state, rules)
     idling = len(resize.idle) > len(state.ready) + rules.min_vms * plan.keeps_min
-    if resize.missing and (left <= _PLANS_BY_PROGRESS * 5 or plan.uncertain):
+    if resize.missing and (left <= _TASKS_PLANNED_BEFORE_ANY_LAUNCH or plan.uncertain):
         return True
     return bool(resize.missing or idling) and age_s >= _urgent_s(state, rules)
 
@@ -104,17 +104,22 @@ def _routine_s(state: PoolState, rules: PoolRules, plan: Plan) -> float:
 
 def _follow(state: PoolState, rules: PoolRules, plan: Plan, vms: Sequence[VM]) -> Decision:
     ration = Ration(state, rules) if plan.short else None
-    takers = vms
-    if plan.made_at == state.now and len(rules.offers) > 1 and not ration:
-        # The plan has just weighed these VMs against cheaper ones, and turned them down.
-        surplus = Resize(state, rules, plan, vms, _busy(state, {})).surplus
-        takers = [vm for vm in vms if vm not in surplus]
+    spurned = _spurned(state, rules, plan, vms)
+    takers = [vm for vm in vms if vm not in spurned]
     assignments = assign(state, takers, rules.jobs_per_vm, ration.allow if ration else None)
     busy = _busy(state, assignments)
     resize = Resize(state, rules, plan, vms, busy)
 
     unstarted = _unstarted(state, assignments)
-    releases = _releases(state, plan, resize, busy, unstarted, len(state.ready) > len(assignments))
+    if not unstarted and not plan.keeps_min:
+        releases = [
+            Release(vm.id, "no job is left for it") for vm in state.vms if vm.id not in busy
+        ]
+    elif ration and len(state.ready) > len(assignments):
+        reason = "the money left cannot finish a waiting job on it"
+        releases = _lapsed(state, busy) + [Release(vm.id, reason) for vm in resize.idle]
+    else:
+        releases = _lapsed(state, busy) + resize.releases(spurned)
     released = {release.vm for release in releases}
     kept = [vm for vm in vms if vm.id not in released]
     room = rules.max_vms - len(state.vms) - state.ending_vms
@@ -142,22 +147,26 @@ def _follow(state: PoolState, rules: PoolRules, plan: Plan, vms: Sequence[VM]) -
     )
 
 
-def _releases(
-    state: PoolState,
-    plan: Plan,
-    resize: Resize,
-    busy: set[str | None],
-    unstarted: bool,
-    queue: bool,
-) -> list[Release]:
-    if not unstarted and not plan.keeps_min:
-        return [Release(vm.id, "no job is left for it") for vm in state.vms if vm.id not in busy]
+def _spurned(state: PoolState, rules: PoolRules, plan: Plan, vms: Sequence[VM]) -> list[VM]:
+    """Idle VMs that could take a ready job, but that the plan has just turned down as too dear."""
+    if plan.made_at != state.now or plan.short or len(rules.offers) == 1:
+        return []
+    jobs = state.workflow.jobs
+    queued = {jobs[name] for name in state.ready if name in jobs}
+    return [
+        vm
+        for vm in Resize(state, rules, plan, vms, _busy(state, {})).surplus
+        if any(
+            vm.offer.fits(needs) and offer.fits(needs) and offer.per_hour < vm.offer.per_hour
+            for needs in queued
+            for offer in rules.offers
+        )
+    ]
+
+
+def _lapsed(state: PoolState, busy: set[str | None]) -> list[Release]:
     lapsed = [vm for vm in state.vms if vm.lapses <= state.now and vm.id not in busy]
-    releases = [Release(vm.id, "its lease has lapsed") for vm in lapsed]
-    if plan.short and queue:
-        reason = "the money left cannot finish a waiting job on it"
-        return releases + [Release(vm.id, reason) for vm in resize.idle]
-    return releases + resize.releases()
+    return [Release(vm.id, "its lease has lapsed") for vm in lapsed]
 
 
 def _must_wait_for_money(
@@ -177,7 +186,7 @@ def _next_look(state: PoolState, rules: PoolRules, plan: Plan, resize: Resize) -
     age_s = _urgent_s(state, rules) if idling else _routine_s(state, rules, plan)
     if not idling and not state.ready:
         age_s = max(age_s, (now - plan.moved_at) / 4)  # nothing can change but by an event
-    step = plan.next_step(now)
+    step = None if plan.short else plan.next_step(now)
     times = [max(plan.made_at + age_s, now + age_s / 4), now + rules.lease_s]
     times += [at for at in (step and step.at, plan.steps_until) if at and at > now]
     return min(times)

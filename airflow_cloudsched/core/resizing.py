@@ -43,7 +43,8 @@ class Resize:
             reason = f"to keep min_vms={rules.min_vms}"
             self.missing += [(standing_offer(state, rules), reason)] * count
 
-    def releases(self) -> list[Release]:
+    def releases(self, spurned: Collection[VM]) -> list[Release]:
+        """`spurned` go at once: a job that is waiting for a cheaper VM would land on them."""
         rules, now = self._rules, self._state.now
         in_the_way = len(self._vms) + len(self.missing) - rules.max_vms
         may_go = len(self._vms) + len(self.missing) - rules.min_vms * self._plan.keeps_min
@@ -51,6 +52,8 @@ class Resize:
         for vm in self.surplus:
             if len(releases) < in_the_way:
                 releases.append(Release(vm.id, "its place is needed for another type of VM"))
+            elif vm in spurned:
+                releases.append(Release(vm.id, "a cheaper type of VM will do for the next jobs"))
             elif (until := self._held_until(vm)) > now + 1e-6:
                 self.wake_at = min(self.wake_at, until)
             elif len(releases) < may_go:

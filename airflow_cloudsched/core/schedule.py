@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from heapq import heapify, heappop, heappush
 from typing import NamedTuple
@@ -20,6 +21,9 @@ class Shape(NamedTuple):
 
     size: int  # no VM is launched, or kept idle, beyond this many
     bulk: bool = True  # buy for the whole queue; otherwise the cheapest VM that fits one job
+    # Above 0, a stage gets at most `boldness` VMs times the square root of its share of the work.
+    # With k VMs it takes work / k and costs k boots, so this gains most for a number of boots.
+    boldness: int = 0
 
 
 class Stint(NamedTuple):
@@ -29,6 +33,7 @@ class Stint(NamedTuple):
     launched: float
     released: float
     first_job: str  # empty for a VM that is already there
+    used: bool  # a job of the schedule ends on it
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,9 @@ class _Trial:
         self.packer = Packer(self.rules.jobs_per_vm)
         self.stints: list[Stint] = []
         self.placed: dict[int, Host] = {}
+        self.used: set[Host] = set()
+        self.queued_s = 0.0
+        self.ends_s = 0.0  # the sum of the running jobs' ends, from the start
         self.mixed = len(self.rules.offers) > 1
         self.offers: dict[tuple[int, int], Offer | None] = {}
 
@@ -79,6 +87,7 @@ class _Trial:
             self.events.append((self.now + backlog.seconds[task], _ENDS, task))
             if vm_id in hosts and backlog.kind[task] != DELAY:
                 self.placed[task] = hosts[vm_id]
+                self.ends_s += backlog.seconds[task]
         heapify(self.events)
 
     def run(self) -> Schedule:
@@ -97,7 +106,9 @@ class _Trial:
             while packer.idle and len(self.first_jobs) > self.shape.size:
                 self._release(packer.idle[0])
         for host, job in self.first_jobs.items():
-            self.stints.append(Stint(host.offer, host.launched, host.idle_since, job))
+            self.stints.append(
+                Stint(host.offer, host.launched, host.idle_since, job, host in self.used)
+            )
         cost = sum(self._bill(stint) for stint in self.stints) - self.backlog.sunk
         return Schedule(self.shape, self.end, max(0, cost), self.stints, self.width)
 
@@ -111,6 +122,8 @@ class _Trial:
         self.end = self.now
         host = self.placed.pop(task, None)
         if host:
+            self.used.add(host)
+            self.ends_s -= self.now - self.start
             self.packer.finish(host, backlog.needs[backlog.kind[task]], self.now)
         if task in self.cut:
             return
@@ -131,6 +144,7 @@ class _Trial:
             heappush(self.events, (self.now + self.backlog.seconds[task], _ENDS, task))
         else:
             heappush(self.queues[kind], task)
+            self.queued_s += self.backlog.seconds[task]
 
     def _dispatch(self) -> None:
         queues = self.queues
@@ -151,6 +165,10 @@ class _Trial:
         seconds = self.backlog.seconds[task]
         host = self.packer.find(needs)
         start = self.now
+        if self.shape.boldness and self._overstaffed(host):
+            if host:
+                self._release(host)
+            return False
         if host is None or (not host.jobs and not self._worth_keeping(host, kind, seconds)):
             host = self._launch(kind, task, host)
             if host is None:
@@ -159,8 +177,19 @@ class _Trial:
         heappop(self.queues[kind])
         self.packer.start(host, needs)
         self.placed[task] = host
+        self.queued_s -= seconds
+        self.ends_s += start + seconds - self.start
         heappush(self.events, (start + seconds, _ENDS, task))
         return True
+
+    def _overstaffed(self, host: Host | None) -> bool:
+        """Whether the work in hand is too little to pay for a boot, or for this VM's wait."""
+        if not self.placed or (host and (host.jobs or host.idle_since >= self.now)):
+            return False
+        in_hand_s = self.queued_s + self.ends_s - len(self.placed) * (self.now - self.start)
+        share = max(0.0, in_hand_s) / self.backlog.work_s
+        working = len(self.first_jobs) - len(self.packer.idle)
+        return working + 1 > self.shape.boldness * math.sqrt(share)
 
     def _worth_keeping(self, host: Host, kind: int, seconds: float) -> bool:
         offer = host.offer
@@ -199,7 +228,9 @@ class _Trial:
     def _release(self, host: Host) -> None:
         self.packer.remove(host)
         job = self.first_jobs.pop(host)
-        self.stints.append(Stint(host.offer, host.launched, host.idle_since, job))
+        self.stints.append(
+            Stint(host.offer, host.launched, host.idle_since, job, host in self.used)
+        )
 
     def _offer(self, kind: int, *, crowd: bool = False) -> Offer | None:
         """What to buy for the first job of this kind or, with `crowd`, for all that are queued."""

@@ -3,65 +3,105 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 
 from airflow_cloudsched.core.backlog import DELAY, Backlog
 from airflow_cloudsched.core.schedule import Schedule, Shape, schedule
 
-_RESERVE = 2.0  # standard deviations of the remaining cost that are held back
+_RESERVE = 3.0  # standard deviations of the remaining cost, held back if the money allows
+_RESERVE_SHARE = 0.4  # of the money above the least cost: the most that the reserve takes
 _STAKE = 0.25  # standard deviations that speed may cost even when the reserve is not there
 _NEXT_TO_NOTHING = 0.002  # of the time that is left
+_INSURANCE = 0.1  # of the cost, times the noise
 _GROWTH = 4  # for each boot, while runtimes are unknown
+_BOLDEST = 8  # times the size
+_NO_SHAPE = Shape(0)
 
 
 class Search:
-    def __init__(self, backlog: Backlog) -> None:
+    """`near` and `reserve` are those of the last plan, if there was one."""
+
+    def __init__(self, backlog: Backlog, near: Shape = _NO_SHAPE, reserve: float = 0.0) -> None:
         self._backlog, self._rules = backlog, backlog.rules
+        self._near, self._last_reserve = near, reserve
         self._trials: dict[Shape, Schedule] = {}
         self._bulk = (True, False) if len(self._rules.offers) > 1 else (True,)
 
+    @cached_property
     def cheapest(self) -> Schedule:
         return min((self._trial(Shape(1, bulk)) for bulk in self._bulk), key=lambda s: s.cost)
 
+    @cached_property
+    def reserve(self) -> float:
+        """How many standard deviations are held back.
+
+        It never falls. Otherwise each new plan would spend a share of what the last one kept.
+        """
+        slack = max(0, self._backlog.money - self.cheapest.cost)
+        if not self._backlog.doubt:
+            return self._last_reserve
+        return max(self._last_reserve, min(_RESERVE, _RESERVE_SHARE * slack / self._backlog.doubt))
+
     def best(self) -> Schedule:
-        cheapest = self.cheapest()
-        allowance = self._allowance(cheapest)
+        allowance = self._allowance()
         choices = [self._best_of(bulk, allowance) for bulk in self._bulk]
-        choices = [choice for choice in choices if choice.cost <= allowance] or [cheapest]
+        if self._rules.deadline is None:
+            choices += [self._tapered(bulk, allowance) for bulk in self._bulk]
+        choices = [choice for choice in choices if choice.cost <= allowance] or [self.cheapest]
         goal = self._goal(min(choice.end for choice in choices))
         return min((c for c in choices if c.end <= goal), key=lambda choice: choice.cost)
 
-    def _allowance(self, cheapest: Schedule) -> float:
+    def _allowance(self) -> float:
         """What a plan may be expected to cost."""
-        money, doubt = self._backlog.money, self._backlog.doubt
-        staked = cheapest.cost + _STAKE * doubt
-        if money < cheapest.cost:
+        money, doubt = self._backlog.money - self._backlog.jitter, self._backlog.doubt
+        # The boots of the VMs that are there count against the stake, or each plan would add more.
+        boots = sum(vm.offer.price(vm.offer.boot_s) for vm in self._backlog.state.vms[1:])
+        staked = self.cheapest.cost + max(0.0, _STAKE * doubt - boots)
+        if self._backlog.money < self.cheapest.cost:
             return staked
-        return max(money - _RESERVE * doubt, min(money, staked))
+        return max(money - self.reserve * doubt, min(money, staked), self.cheapest.cost)
 
     def _best_of(self, bulk: bool, allowance: float) -> Schedule:
         def sized(size: int) -> Schedule:
             return self._trial(Shape(size, bulk))
 
+        sigma = self._backlog.forecast.sigma
         fastest = sized(self._largest_size())
         if fastest.cost > allowance:
-            too_dear = _first(2, fastest.width, lambda size: sized(size).cost > allowance)
+            near = self._near.size + 1 if self._near.size else None
+            too_dear = _first(2, fastest.width, lambda n: sized(n).cost > allowance, near)
             fastest = sized(too_dear - 1)
+        # VMs that gain nothing on paper still take up the slack when runtimes stray.
+        cheap = fastest.cost - self.cheapest.cost < _INSURANCE * sigma * fastest.cost
+        if cheap and self._rules.deadline is None:
+            return fastest
         goal = self._goal(fastest.end)
         top = max(1, min(fastest.shape.size, fastest.width))
-        if top == 1 or sized(top - 1).end > goal:
-            return fastest
-        lean = sized(_first(1, top - 1, lambda size: sized(size).end <= goal))
-        return lean if lean.cost <= fastest.cost else fastest
+        lean = _first(1, top, lambda n: sized(n).end <= goal, self._near.size or top)
+        return sized(lean) if lean < top and sized(lean).cost <= fastest.cost else fastest
+
+    def _tapered(self, bulk: bool, allowance: float) -> Schedule:
+        """When money is what limits the pool, the best that gives small stages fewer VMs."""
+        size = self._largest_size()
+        unlimited = self._trial(Shape(size, bulk))
+        if unlimited.cost <= allowance:
+            return unlimited
+
+        def too_dear(boldness: int) -> bool:
+            return self._trial(Shape(size, bulk, boldness)).cost > allowance
+
+        near = self._near.boldness + 1 if self._near.boldness else None
+        boldness = _first(2, _BOLDEST * unlimited.width, too_dear, near) - 1
+        return self._trial(Shape(size, bulk, boldness))
 
     def _goal(self, soonest: float) -> float:
         """The latest end that is as good as the soonest."""
         now, rules = self._backlog.state.now, self._rules
         goal = soonest + max(_NEXT_TO_NOTHING * (soonest - now), rules.reaction_s / 2)
-        if rules.deadline is None:
+        if rules.deadline is None or soonest > rules.deadline:
             return goal
-        sigma = self._backlog.forecast.sigma
-        in_time = now + (rules.deadline - rules.reaction_s - now) / (1 + min(sigma, 1.0) / 2)
-        return max(soonest, in_time) if soonest <= rules.deadline else goal
+        margin = 1 + min(self._backlog.forecast.sigma, 1.0) / 2
+        return max(soonest, now + (rules.deadline - rules.reaction_s - now) / margin)
 
     def _largest_size(self) -> int:
         """`max_vms`, or fewer while nothing is known of the jobs that are next."""
@@ -79,12 +119,18 @@ class Search:
         return self._trials[shape]
 
 
-def _first(low: int, high: int, holds: Callable[[int], bool]) -> int:
-    """Bisect for the least number from `low` that `holds`. It is taken to hold for `high`."""
+def _first(low: int, high: int, holds: Callable[[int], bool], near: int | None) -> int:
+    """The least number from `low` that `holds`, which is taken to be true of `high`.
+
+    Probes go out from `near` in growing strides until the answer is bracketed, and then bisect.
+    """
+    probe, stride = (low + high) // 2 if near is None else max(low, min(near, high - 1)), 1
     while low < high:
-        middle = (low + high) // 2
-        if holds(middle):
-            high = middle
+        if near is None or not low <= probe < high:
+            near, probe = None, (low + high) // 2
+        if holds(probe):
+            high, probe = probe, probe - stride
         else:
-            low = middle + 1
+            low, probe = probe + 1, probe + stride
+        stride *= 3
     return low

@@ -68,9 +68,10 @@ class Planned:
         return decision
 
 
-def opening_state(workflow: Workflow, budget: Money) -> PoolState:
+def opening_state(workflow: Workflow, budget: Money, rules: PoolRules) -> PoolState:
     roots = [name for name in workflow.jobs if not workflow.tasks[name].parents]
-    return PoolState(0.0, workflow, {}, {}, roots, (), budget, budget)
+    ready, due = ([], dict.fromkeys(roots, 0.0)) if rules.handover_s else (roots, {})
+    return PoolState(0.0, workflow, {}, {}, ready, (), budget, budget, due)
 
 
 def simulate(

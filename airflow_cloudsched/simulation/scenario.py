@@ -33,7 +33,7 @@ def simulate_plain_pool(
     life_s = max(work_s, sum((actual or {}).values()), boot_s)
     lease_s = max(PoolRules.lease_s, life_s / _MOST_LEASES)
     rules = PoolRules((offer,), max_vms, jobs_per_vm=1, lease_s=lease_s)
-    least = estimate(opening_state(workflow, budget), rules).least_cost
+    least = estimate(opening_state(workflow, budget, rules), rules).least_cost
     if budget < least:
         raise BudgetTooSmall(
             f"the workflow needs at least {money.show(least, up=True)} for its "

@@ -29,10 +29,7 @@ def run(args: argparse.Namespace) -> int:
     work_s, path_s = sum(runtimes.values()), sum(runtimes[name] for name in path)
     if args.json:
         report = {
-            "jobs": [
-                {"id": task.id, "parents": task.parents, "runtime_s": task.runtime}
-                for task in workflow.tasks.values()
-            ],
+            "jobs": [{"id": task.id, "parents": task.parents} for task in workflow.tasks.values()],
             "work_s": work_s,
             "levels": len(levels),
             "width": max(levels.values()),

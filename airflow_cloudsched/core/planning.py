@@ -115,7 +115,7 @@ def make_plan(state: PoolState, rules: PoolRules, last: Plan) -> Plan:
         cost=cost,
         peak_vms=max(peak_vms, rules.min_vms * keeps_min),
         peak_per_hour=peak_per_hour,
-        size=min(best.shape.size, max(1, best.width)),
+        size=best.shape.size,
         boldness=best.shape.boldness,
         reserve=search.reserve,
         steps=tuple(steps[:_MOST_STEPS]),

@@ -21,6 +21,8 @@ _TASKS_PLANNED_PER_SPAN = 8_000
 _TASKS_PLANNED_PER_SECOND = 30
 _TASKS_PLANNED_BEFORE_ANY_LAUNCH = 200
 
+_ROOM_TO_GROW = 4
+
 
 def decide(state: PoolState, rules: PoolRules, plan: Plan | None) -> tuple[Decision, Plan]:
     """What to do now, and the plan to pass to the next call. None is always safe to pass."""
@@ -66,6 +68,7 @@ def _outdated(state: PoolState, rules: PoolRules, plan: Plan) -> bool:
         or (plan.steps_until is not None and state.now >= plan.steps_until - 1e-6)
         or not 0 <= spent <= own_spend
         or len(state.finished) < plan.finished
+        or (plan.keeps_min and all(name in state.finished for name in state.workflow.jobs))
         or (not state.vms and (bool(state.ready) or age_s >= _urgent_s(state, rules)))
         or plan.fingerprint != fingerprint(state, rules)
     )
@@ -124,12 +127,14 @@ def _follow(state: PoolState, rules: PoolRules, plan: Plan, vms: Sequence[VM]) -
     kept = [vm for vm in vms if vm.id not in released]
     room = rules.max_vms - len(state.vms) - state.ending_vms
     if ration:
-        wanted = ration.launches(assignments, min(room, plan.size - len(kept)))
+        wanted = ration.launches(assignments, min(room, plan.peak_vms - len(kept)))
         kept = ration.worth_renewing(kept)
     else:
         wanted = resize.missing if unstarted or plan.keeps_min else []
 
-    leases = Leases(state, rules, kept, plan.peak_per_hour)
+    # A later plan may want more VMs than this one, and a lease cannot be taken back.
+    growth = min(_ROOM_TO_GROW, rules.max_vms / max(1, plan.peak_vms))
+    leases = Leases(state, rules, kept, int(plan.peak_per_hour * growth))
     if not _must_wait_for_money(state, rules, plan, wanted):
         leases.launch(wanted[: max(0, room)])
     waits = leases.starved or len(leases.launches) < len(wanted) or (ration and releases)

@@ -29,7 +29,12 @@ class Search:
 
     @cached_property
     def cheapest(self) -> Schedule:
-        return min((self._trial(Shape(1, bulk)) for bulk in self._bulk), key=lambda s: s.cost)
+        """One VM at a time, unless VMs that are already paid for make the last plan cheaper."""
+        shapes = [Shape(1, bulk) for bulk in self._bulk]
+        if self._near.size:
+            size = min(self._near.size, self._rules.max_vms)
+            shapes += [Shape(size, bulk, self._near.boldness) for bulk in self._bulk]
+        return min(map(self._trial, shapes), key=lambda trial: trial.cost)
 
     @cached_property
     def reserve(self) -> float:

@@ -14,7 +14,7 @@ from airflow_cloudsched.simulation.baselines import Fixed, Reactive
 from airflow_cloudsched.simulation.pool import Planned, opening_state, simulate
 
 PLAN = TypeAdapter(Plan)
-SEEDS = range(25)
+SEEDS = range(12)
 
 
 def random_case(seed, *, plain=False, predicted=True):

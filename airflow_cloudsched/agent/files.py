@@ -76,6 +76,9 @@ def unpack(archive: Path, folder: Path) -> None:
 
 def fetch(transfers: Transfers, file: Input, folder: Path) -> None:
     target = folder / inside(file.path)
+    if file.path.endswith("/"):
+        target.mkdir(parents=True, exist_ok=True)
+        return
     if target.is_dir() or any(parent.is_file() for parent in target.parents):
         raise BadFile(f"input {file.path!r} clashes with a file or folder that is already there")
     transfers.download(file.key, target, f"input {file.path!r}")

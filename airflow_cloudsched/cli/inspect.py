@@ -7,7 +7,7 @@ import json
 from collections import Counter
 from pathlib import Path
 
-from airflow_cloudsched.core.resizing import show_duration
+from airflow_cloudsched.core.durations import show_duration
 from airflow_cloudsched.core.workflow import Workflow
 from airflow_cloudsched.formats.wfformat import read_workflow
 

@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 
 from airflow_cloudsched.core import money
-from airflow_cloudsched.core.resizing import show_duration
+from airflow_cloudsched.core.durations import show_duration
 from airflow_cloudsched.core.workflow import Workflow
 from airflow_cloudsched.errors import BadInput
 from airflow_cloudsched.formats.json_file import MAX_SECONDS

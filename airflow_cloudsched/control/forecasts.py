@@ -10,9 +10,9 @@ from airflow_cloudsched.control import events, vms
 from airflow_cloudsched.control.phrases import count, moment, pretend
 from airflow_cloudsched.control.snapshot import Snapshot
 from airflow_cloudsched.core.budget import Balance
+from airflow_cloudsched.core.durations import show_duration
 from airflow_cloudsched.core.money import Money, show
 from airflow_cloudsched.core.pool_policy import Plan, estimate
-from airflow_cloudsched.core.resizing import show_duration
 from airflow_cloudsched.errors import BudgetExhausted, BudgetTooSmall
 from airflow_cloudsched.ledger.budgets import spent_and_reserved
 from airflow_cloudsched.ledger.tables import ChargeRow, PoolRow
@@ -103,14 +103,15 @@ def show_meter(session: Session, pool: PoolRow, snapshot: Snapshot, plan: Plan) 
 
 
 def _standing(balance: Balance) -> str:
-    return f"the {balance.label} has {show(max(0, balance.left))} left"
+    return f"{balance.label} has {show(max(0, balance.left))} left"
 
 
 def _remedy(balance: Balance, needed: Money) -> str:
-    enough = show(balance.spent + needed, up=True)
+    # The least cost is a floor: it leaves nothing for a slow scheduler or a slow job.
+    enough = show(balance.spent + needed + needed // 4, up=True)
     if balance.budget is None:
-        return f"Raise max_cost to at least {enough}"
+        return f"Raise max_cost to about {enough}"
     wait = balance.per != "total" and needed <= balance.limit
-    return f"Raise the budget to at least {enough}" + (
+    return f"Raise the budget to about {enough}" + (
         f" or wait for the next {balance.per}" if wait else ""
     )

@@ -11,8 +11,8 @@ from sqlalchemy.orm import Session
 from airflow_cloudsched.clouds.base import CloudUnreachable, CloudVM
 from airflow_cloudsched.control import events, jobs, vms
 from airflow_cloudsched.control.controller import Controller
+from airflow_cloudsched.core.durations import show_duration
 from airflow_cloudsched.core.money import show
-from airflow_cloudsched.core.resizing import show_duration
 from airflow_cloudsched.ledger import charges
 from airflow_cloudsched.ledger.tables import PoolRow, VMRow
 from airflow_cloudsched.runners.base import Heartbeat, Result

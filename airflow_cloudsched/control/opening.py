@@ -180,7 +180,7 @@ def _with_history(session: Session, pool: PoolRow, spec: PoolSpec) -> PoolSpec:
     earlier = earlier.where(PoolRow.id != pool.id).order_by(PoolRow.created_at.desc())
     means = select(TaskRow.task_id, func.avg(TaskRow.seconds)).group_by(TaskRow.task_id)
     means = means.where(TaskRow.pool_id.in_(earlier.limit(_HISTORY_RUNS)), TaskRow.state == "done")
-    history = {task: seconds for task, seconds in session.execute(means)}
+    history = dict(session.execute(means).all())
     return replace(
         spec,
         tasks=tuple(

@@ -12,8 +12,8 @@ from sqlalchemy.orm import Session, joinedload
 
 from airflow_cloudsched.control.phrases import count, pretend
 from airflow_cloudsched.core.allocation import Split, Use, cost_of_uses, split_bill
+from airflow_cloudsched.core.durations import show_duration
 from airflow_cloudsched.core.money import show, to_usd
-from airflow_cloudsched.core.resizing import show_duration
 from airflow_cloudsched.ledger import budgets
 from airflow_cloudsched.ledger.tables import AttemptRow, ChargeRow, JobRow, PoolRow, VMRow
 
@@ -57,7 +57,7 @@ def pool_report(session: Session, pool_id: str, now: float) -> Report:
     tries = select(JobRow.task_id, JobRow.map_index, JobRow.state).filter_by(pool_id=pool_id)
     latest = {row[:2]: row.state for row in session.execute(tries.order_by(JobRow.submitted_at))}
     done = sum(state == "done" for state in latest.values())
-    values = {
+    values: dict[str, Any] = {
         "pool": pool.name,
         "pretend": pool.site.pretend,
         "cost_usd": to_usd(cost),
@@ -88,7 +88,7 @@ def pool_report(session: Session, pool_id: str, now: float) -> Report:
     if overrun:
         lines.append(f"{show(overrun)} of that is an overrun: a VM outlived its lease")
     lines += [
-        f"The {balance.label} has {show(max(0, balance.left))} left"
+        f"{show(max(0, balance.left))} is left of {balance.label}"
         for balance in budgets.balances(session, pool, now)
         if balance.budget is not None
     ]

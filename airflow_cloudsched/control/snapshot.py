@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from airflow_cloudsched.control import jobs, task_records, vms
@@ -15,7 +15,7 @@ from airflow_cloudsched.core.offers import Offer
 from airflow_cloudsched.core.outlook import Instance, Outlook, Progress, Stage, look_ahead, name_of
 from airflow_cloudsched.core.pool_state import VM, PoolRules, PoolState
 from airflow_cloudsched.ledger import budgets
-from airflow_cloudsched.ledger.tables import JobRow, PoolRow, TaskRow, VMRow
+from airflow_cloudsched.ledger.tables import AttemptRow, JobRow, PoolRow, TaskRow, VMRow
 
 HANDOVER_S = 6.0  # Airflow resumes and ends one task, then schedules and starts the next
 _STAGES: dict[str, Stage] = {
@@ -99,12 +99,20 @@ def _progress(session: Session, pool: PoolRow) -> tuple[dict[Instance, Progress]
         for instance, row in task_records.records(session, pool.id).items()
     }
     active = {instance: job for instance, job in latest.items() if job.active}
+    lost = select(AttemptRow.job_id, func.max(AttemptRow.ended_at - AttemptRow.started_at))
+    lost = lost.join(JobRow).where(JobRow.pool_id == pool.id, AttemptRow.state == "lost")
+    longest = dict(session.execute(lost.group_by(AttemptRow.job_id)).all())
     for instance, job in active.items():
-        progress[instance] = Progress("ready", job.submitted_at, copy=job.asks)
+        outlasts = longest.get(job.id) or 0.0
+        progress[instance] = Progress("ready", job.submitted_at, copy=job.asks, outlasts=outlasts)
     # An attempt holds its place on the VM, and keeps a new try waiting, until it is gone.
     for attempt in jobs.live_attempts(session, pool.id):
         progress[attempt.job.task_id, attempt.job.map_index] = Progress(
-            "running", attempt.started_at, vm=attempt.vm_id, copy=attempt.job.asks
+            "running",
+            attempt.started_at,
+            vm=attempt.vm_id,
+            copy=attempt.job.asks,
+            outlasts=longest.get(attempt.job_id) or 0.0,
         )
     return progress, {name_of(instance): job.id for instance, job in active.items()}
 

@@ -84,7 +84,9 @@ def _carry_out(
             _intend(session, pool, launch, now)
     if snapshot.queued and not (fleet or decision.launches or decision.out_of_money):
         label = min(snapshot.balances, key=lambda balance: balance.free).label
-        events.warn(session, pool, now, f"Waiting: other pools have reserved the {label}")
+        events.warn(
+            session, pool, now, f"Waiting: other pools have reserved what is left of {label}"
+        )
 
 
 def _assign(controller: Controller, session: Session, job: JobRow, vm: VMRow, now: float) -> None:

@@ -40,7 +40,7 @@ def stage_inputs(
         empty_folder = Path(ref.location).is_dir() if ref.on_host else ref.location.endswith("/")
         if not found and not (empty_folder and (ref.on_host or _declared(controller, pool, ref))):
             raise BadInput(f"job {name_of(job)!r} reads {ref.location!r}, but {hint}")
-        staged += found
+        staged += found or [StoredFile(f"{ref.path.rstrip('/')}/", "", 0)]
     return tuple(staged)
 
 

@@ -79,7 +79,7 @@ def split_by_day(start: float, end: float) -> list[tuple[float, float]]:
 class Balance:
     """Where one limit stands."""
 
-    label: str  # such as "max_cost of $25.00"
+    label: str  # such as "max_cost ($25.00)"
     limit: Money
     spent: Money
     reserved: Money

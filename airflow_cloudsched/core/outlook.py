@@ -13,6 +13,7 @@ from airflow_cloudsched.core.workflow import Task, Workflow
 
 Instance = tuple[str, int]  # task id, and map index or -1
 Stage = Literal["waiting", "ready", "running", "done", "dropped"]
+_BEYOND_LOST = 1.25  # a job that outran its prediction and was cut off needs longer still
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Progress:
     seconds: float | None = None  # how long it took
     vm: str | None = None
     copy: Copy | None = None  # what it turned out to ask for
+    outlasts: float = 0.0  # an attempt that was lost had run this long
 
 
 @dataclass
@@ -108,6 +110,8 @@ def _place(
     planned = spec.copies[index if 0 <= index < len(spec.copies) else 0]
     asked = now.copy or planned
     runtime = planned.runtime if asked.runtime is None else asked.runtime
+    if now.outlasts > (runtime or 0.0):
+        runtime = now.outlasts * _BEYOND_LOST
     # A trigger rule can start a task before its parents end; then they no longer hold it.
     parents = gate.nodes if now.stage == "waiting" else ()
     outlook.tasks.append(Task(node, parents, runtime, asked.needs, family=spec.id))

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+from airflow_cloudsched.core.durations import show_duration
 from airflow_cloudsched.core.offers import Offer
 from airflow_cloudsched.core.planning import Plan, offer_key, standing_offer
 from airflow_cloudsched.core.pool_state import VM, PoolRules, PoolState, Release
@@ -87,9 +88,3 @@ class Resize:
         if self._plan.uncertain:
             return "the next jobs wait for Airflow, or for a task of unknown length"
         return "the plan has no further job for it"
-
-
-def show_duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

@@ -58,16 +58,15 @@ def limits(session: Session, budget_id: int) -> list[LimitRow]:
 def caps(session: Session, pool: PoolRow, budget_id: int | None) -> Iterator[Cap]:
     """The pool's max_cost, and the budget's lowest limit for each kind of period."""
     if pool.max_cost is not None:
-        label = f"max_cost of {show(pool.max_cost)}"
+        label = f"max_cost ({show(pool.max_cost)})"
         yield Cap(label, pool.max_cost, "total", ChargeRow.pool_id == pool.id)
     if budget_id is None:
         return
     name = session.get_one(BudgetRow, budget_id).name
     lowest = {limit.per: limit for limit in reversed(limits(session, budget_id))}
     for limit in lowest.values():
-        label = f"budget {name!r} of {show_limit(limit.amount, limit.per)}"
-        if limit.dag_id != pool.dag_id:
-            label += f" (set by DAG {limit.dag_id!r})"
+        whose = "" if limit.dag_id == pool.dag_id else f", set by DAG {limit.dag_id!r}"
+        label = f"budget {name!r} ({show_limit(limit.amount, limit.per)}{whose})"
         yield Cap(label, limit.amount, limit.per, ChargeRow.budget_id == budget_id, name)
 
 

@@ -123,7 +123,8 @@ def _planned_copies(task: Operator, pool: PoolGroup) -> tuple[Copy, ...]:
 def _copies(task: Operator) -> list[JobArguments]:
     if isinstance(task, MappedOperator):
         group_defaults = task.task_group.default_args if task.task_group else {}
-        shared = {**task.dag.default_args, **group_defaults, **task.partial_kwargs}
+        dag_defaults = task.dag.default_args if task.dag else {}
+        shared = {"command": None, **dag_defaults, **group_defaults, **task.partial_kwargs}
         variants = [{**shared, **each} for each in _literal_expansions(task.expand_input.value)]
     else:
         variants = [{name: getattr(task, name) for name in JOB_ARGUMENTS}]
@@ -132,9 +133,10 @@ def _copies(task: Operator) -> list[JobArguments]:
 
 def _literal_expansions(value: object) -> list[Mapping[str, Any]]:
     """The arguments of each copy, or one stand-in if an XCom decides how many there are."""
+    unknown = {"command": "known when the task runs"}
     if isinstance(value, list | tuple):
-        return [each if isinstance(each, Mapping) else {} for each in value] or [{}]
+        return [each if isinstance(each, Mapping) else unknown for each in value] or [unknown]
     if isinstance(value, Mapping) and all(isinstance(v, list | tuple) for v in value.values()):
         rows = itertools.product(*value.values())
-        return [dict(zip(value, row, strict=True)) for row in rows] or [{}]
-    return [{}]
+        return [dict(zip(value, row, strict=True)) for row in rows] or [unknown]
+    return [unknown]

@@ -8,9 +8,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 from airflow.sdk import BaseOperator, Context
+from airflow.sdk.definitions._internal.contextmanager import DagContext, TaskGroupContext
 
 from airflow_cloudsched.operators.arguments import JOB_ARGUMENTS, known_now, read_job
 from airflow_cloudsched.operators.failures import airflow_failures, raise_failure_in
@@ -65,6 +67,14 @@ class VMOperator(BaseOperator):
         if not getattr(self, "_BaseOperator__from_mapped", False):
             pool = pool_of(self)
             read_job(known_now(self._given()), self.task_id, dag_folder(pool.dag))
+
+    @classmethod
+    def partial(cls, **kwargs: Any) -> Any:
+        """As Airflow's, but a map outside a pool is refused when the DAG is parsed."""
+        dag = kwargs.get("dag") or DagContext.get_current()
+        group = kwargs.get("task_group") or (dag and TaskGroupContext.get_current(dag))
+        pool_of(SimpleNamespace(task_id=kwargs.get("task_id"), task_group=group))
+        return super().partial(**kwargs)
 
     def execute(self, context: Context) -> None:
         from airflow_cloudsched.control.submission import JobRequest, submit

@@ -11,7 +11,7 @@ Order = Mapping[str, Any]  # JSON, kept in the ledger as it will be sent
 
 @dataclass(frozen=True)
 class StoredFile:
-    path: str  # relative to the job's folder
+    path: str  # relative to the job's folder; an input that ends in "/" is an empty folder
     key: str
     size: int
     executable: bool = False

@@ -53,7 +53,8 @@ class SteppingTrigger(BaseTrigger):
         await asyncio.to_thread(self._drop_unwanted_jobs)
 
     async def _wait(self) -> dict[str, Any]:
-        controller, last_success = None, time.monotonic()
+        controller: Controller | None = None
+        last_success = time.monotonic()
         while True:
             try:
                 # to_thread, unlike run_in_executor, keeps log lines in the task's log.

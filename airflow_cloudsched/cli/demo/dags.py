@@ -5,11 +5,18 @@ from __future__ import annotations
 import json
 import re
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 import airflow_cloudsched
+from airflow_cloudsched.core.money import Money, show
+from airflow_cloudsched.core.offers import Offer
+from airflow_cloudsched.core.pool_policy import estimate
+from airflow_cloudsched.core.pool_spec import PoolSpec
+from airflow_cloudsched.core.pool_state import PoolRules
 from airflow_cloudsched.core.workflow import Workflow
-from airflow_cloudsched.errors import BadInput
+from airflow_cloudsched.errors import BadInput, BudgetTooSmall
+from airflow_cloudsched.simulation.pool import opening_state
 
 MAX_JOBS = 2000
 _MAX_ID = 200
@@ -30,11 +37,19 @@ def install_example(folder: Path) -> str:
     return "mandelbrot"
 
 
-def check_size(workflow: Workflow) -> None:
+def check_replay(workflow: Workflow, max_cost: Money, offers: Sequence[Offer]) -> None:
+    """Refuse now what the run would refuse a minute later."""
     if len(workflow.tasks) > MAX_JOBS:
         raise BadInput(
             f"the demo replays up to {MAX_JOBS:,} jobs, and this workflow has"
             f" {len(workflow.tasks):,}. `cloudsched simulate pool` takes larger ones."
+        )
+    rules = PoolRules(tuple(offers), PoolSpec.max_vms)
+    least = estimate(opening_state(workflow, max_cost, rules), rules).least_cost
+    if least > max_cost:
+        raise BudgetTooSmall(
+            f"the workflow needs at least {show(least, up=True)} (pretend money), and --max-cost"
+            f" is {show(max_cost)}. Nothing was launched. Raise it, or lower --time-scale."
         )
 
 

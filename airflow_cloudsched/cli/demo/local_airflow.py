@@ -118,12 +118,16 @@ class LocalAirflow:
             "CORE__DAGS_FOLDER": str(dags),
             "CORE__EXECUTION_API_SERVER_URL": f"{self.url}/execution/",
             "CORE__EXECUTOR": "LocalExecutor",
+            "CORE__HOSTNAME_CALLABLE": f"{__name__}.loopback",
             "CORE__LOAD_EXAMPLES": "False",
             "CORE__PARALLELISM": "4",
             "CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin",
             "CORE__TEST_CONNECTION": "Enabled",
             "DAG_PROCESSOR__REFRESH_INTERVAL": "10",
             "DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{self.home}/airflow.db",
+            # The UI asks a log server before it reads the disk; it must not find someone else's.
+            "LOGGING__TRIGGER_LOG_SERVER_PORT": str(_free_port()),
+            "LOGGING__WORKER_LOG_SERVER_PORT": str(_free_port()),
         }
         return {
             **kept,
@@ -166,6 +170,10 @@ class LocalAirflow:
     def _broke(self, name: str) -> AirflowBroke:
         tail = self._log(name).read_text(errors="replace").splitlines()[-15:]
         return AirflowBroke("\n".join([f"Airflow's {name} ended. From {self._log(name)}:", *tail]))
+
+
+def loopback() -> str:
+    return "127.0.0.1"
 
 
 def _family(child: subprocess.Popen[bytes]) -> list[psutil.Process]:

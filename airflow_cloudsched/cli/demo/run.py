@@ -19,8 +19,9 @@ from sqlalchemy import select
 
 from airflow_cloudsched.cli.demo import dags
 from airflow_cloudsched.cli.demo.local_airflow import AirflowBroke, LocalAirflow
+from airflow_cloudsched.clouds.local_settings import LocalSettings
 from airflow_cloudsched.control import events
-from airflow_cloudsched.control.controller import Controller
+from airflow_cloudsched.control.controller import Controller, connect, local_site
 from airflow_cloudsched.control.opening import PoolKey, find_pool
 from airflow_cloudsched.control.reports import pool_report
 from airflow_cloudsched.control.winding_down import wind_down_run
@@ -31,20 +32,22 @@ from airflow_cloudsched.ledger.database import Ledger
 from airflow_cloudsched.ledger.tables import FileRow, PoolRow
 
 # Jobs here take seconds, so boots and the billing minimum are scaled down to match.
-_CONNECTION = {"conn_type": "cloudsched_local", "extra": {"boot_seconds": 3, "minimum_seconds": 10}}
+_LOCAL_CLOUD = {"boot_seconds": 3, "minimum_seconds": 10}
+_CONNECTION = {"conn_type": "cloudsched_local", "extra": _LOCAL_CLOUD}
 _PICTURE = "mandelbrot.png"
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def run_demo(args: argparse.Namespace) -> int:
-    max_cost = to_usd(from_usd(args.max_cost, "--max-cost"))
+    limit = from_usd(args.max_cost, "--max-cost")
+    max_cost, home = to_usd(limit), args.home.expanduser().absolute()
     workflow = None
     if args.workflow is not None:
         workflow = read_workflow(args.workflow, args.time_scale)
-        dags.check_size(workflow)
+        site = connect(local_site("local", LocalSettings.from_extra(_LOCAL_CLOUD, home)))
+        dags.check_replay(workflow, limit, site.cloud.offers())
     elif args.time_scale != 1:
         raise BadInput("--time-scale scales the runtimes of a --workflow file, and none was given")
-    home = args.home.expanduser().absolute()
     with _sole_use_of(home):
         folder = home / "demo-dags"
         dag_id = dags.install_replay(folder, workflow) if workflow else dags.install_example(folder)
@@ -115,7 +118,7 @@ class _Demo:
 
         def parsed_afresh() -> bool:
             parsed = (airflow.api("GET", path) or {}).get("last_parsed_time")
-            return bool(parsed) and datetime.fromisoformat(parsed) > self.began
+            return parsed is not None and datetime.fromisoformat(parsed) > self.began
 
         airflow.wait_for(parsed_afresh, f"the DAG {self.key.dag_id!r} to be parsed")
         run = {"dag_run_id": self.key.run_id, "logical_date": None}

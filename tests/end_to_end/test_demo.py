@@ -1,0 +1,91 @@
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.real_airflow import until
+
+pytestmark = pytest.mark.xdist_group("examples")
+
+COMMAND = [Path(sys.executable).with_name("cloudsched"), "demo"]
+
+
+def workflow_file(folder, runtimes):
+    path = folder / "workflow.json"
+    tasks = [{"id": name, "name": name, "parents": [], "children": []} for name in runtimes]
+    times = [{"id": name, "runtimeInSeconds": seconds} for name, seconds in runtimes.items()]
+    workflow = {"specification": {"tasks": tasks}, "execution": {"tasks": times}}
+    path.write_text(json.dumps({"schemaVersion": "1.5", "workflow": workflow}))
+    return path
+
+
+def processes_in(home):
+    """Airflow's components, tasks, VMs and jobs all run in the home or name it."""
+    return [
+        process
+        for process in psutil.process_iter(["cwd", "cmdline"])
+        if str(home) in f"{process.info['cwd']} {process.info['cmdline']}"
+    ]
+
+
+def test_the_demo_draws_its_picture_within_its_budget(tmp_path):
+    result = subprocess.run(
+        [*COMMAND, "--exit", "--json"], cwd=tmp_path, capture_output=True, text=True, timeout=900
+    )
+    assert result.returncode == 0, result.stderr
+    summary = json.loads(result.stdout)
+    assert 0 < summary.pop("cost_usd") <= 1
+    assert summary.pop("peak_vms") > 1
+    assert summary == {"state": "success", "jobs": 10, "max_cost_usd": 1.0, "vms_left": 0}
+    assert "of $1.00 (pretend money) | " in result.stderr
+    assert (tmp_path / "cloudsched-demo" / "mandelbrot.png").read_bytes().startswith(b"\x89PNG")
+    assert processes_in(tmp_path) == []
+
+
+def test_airflow_listens_on_loopback_only_and_ctrl_c_leaves_no_process(tmp_path):
+    home = tmp_path / "my home"
+    workflow = workflow_file(tmp_path, {"a; rm {{ x }}": 900, "pool_setup": 900})
+    command = [*COMMAND, "--workflow", workflow, "--home", home]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as demo:
+        try:
+            until(
+                lambda: (
+                    demo.poll() is not None
+                    or any(each.info["cmdline"][:1] == ["sleep"] for each in processes_in(home))
+                ),
+                "a job to run",
+            )
+            listening = {
+                socket.laddr.ip
+                for process in psutil.Process(demo.pid).children()
+                for socket in process.net_connections()
+                if socket.status == psutil.CONN_LISTEN
+            }
+        finally:
+            demo.send_signal(signal.SIGINT)
+    assert listening == {"127.0.0.1"}
+    assert demo.returncode == 130
+    assert processes_in(home) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--max-cost", "0"], "--max-cost must be"),
+        (["--workflow", "absent.json"], "absent.json"),
+        (["--time-scale", "2"], "--workflow"),
+        (["--workflow", "workflow.json", "--time-scale", "-1"], "scale"),
+        (["--workflow", "workflow.json", "--max-cost", "0.01"], "needs at least $0.5"),
+        (["--home", "workflow.json"], "as the Airflow home"),
+    ],
+)
+def test_bad_input_exits_2_before_airflow_starts(tmp_path, arguments, cause):
+    workflow_file(tmp_path, {"a": 36_000})
+    result = subprocess.run([*COMMAND, *arguments], cwd=tmp_path, capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert cause in result.stderr
+    assert "Traceback" not in result.stderr

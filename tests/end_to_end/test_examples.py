@@ -1,0 +1,50 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.real_airflow import connection
+
+pytestmark = pytest.mark.xdist_group("examples")
+
+EXAMPLES = Path(__file__).parents[2] / "dags_examples"
+PROGRAM = """
+import sys
+from airflow.dag_processing.dagbag import DagBag
+dag = DagBag(sys.argv[1]).dags[sys.argv[2]]
+sys.exit(dag.test().state != "success")
+"""
+
+
+@pytest.fixture(scope="module")
+def python(tmp_path_factory):
+    env = {
+        **os.environ,
+        "AIRFLOW_HOME": str(tmp_path_factory.mktemp("airflow")),
+        "AIRFLOW__CORE__DAGS_FOLDER": str(EXAMPLES),
+        "AIRFLOW__CLOUDSCHED__POLL_SECONDS": "0.5",
+        "AIRFLOW_CONN_LOCAL": connection(boot_seconds=1),
+    }
+
+    def python(*arguments):
+        result = subprocess.run(
+            [sys.executable, *arguments], env=env, capture_output=True, text=True, timeout=600
+        )
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout + result.stderr
+
+    python("-m", "airflow", "db", "migrate")
+    return python
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.stem)
+def test_an_example_passes_under_dag_test(python, path):
+    output = python("-c", PROGRAM, str(path), path.stem)
+    assert "Launched vm-1" in output
+    assert "0 left running" in output
+
+
+def test_the_command_is_mounted_in_airflows(python):
+    assert "--max-cost" in python("-m", "airflow", "cloudsched", "demo", "--help")

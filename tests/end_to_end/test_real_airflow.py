@@ -1,0 +1,217 @@
+"""One Airflow serves all of these. Its runs start together, and the tests take them in turn."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from sqlalchemy import select
+
+from airflow_cloudsched.cli.demo.local_airflow import LocalAirflow
+from airflow_cloudsched.control.controller import Controller
+from airflow_cloudsched.control.winding_down import wind_down_run
+from airflow_cloudsched.ledger.database import Ledger
+from airflow_cloudsched.ledger.tables import PoolRow
+from tests.support.real_airflow import Run, connection, is_running, until
+
+pytestmark = pytest.mark.xdist_group("real_airflow")
+
+TOGETHER = [
+    "timeout",
+    "exhausted",
+    "cleared",
+    "task_marked",
+    "run_marked",
+    "lost_vm",
+    "triggerer",
+    "too_small",
+    "failures",
+    "features",
+]
+
+
+@pytest.fixture(scope="module")
+def airflow(tmp_path_factory):
+    home = tmp_path_factory.mktemp("airflow")
+    (home / "scratch").mkdir()
+    dear = {"dear": {"cpus": 1, "memory": "1GiB", "usd_per_hour": 3600}}
+    env = {
+        "SCRATCH": str(home / "scratch"),
+        "AIRFLOW_CONN_QUICK": connection(boot_seconds=1, minimum_seconds=1),
+        "AIRFLOW_CONN_DEAR": connection(boot_seconds=1, minimum_seconds=1, instance_types=dear),
+        "AIRFLOW__CLOUDSCHED__POLL_SECONDS": "1.5",
+        "AIRFLOW__TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": "15",
+    }
+    airflow = LocalAirflow(home, Path(__file__).with_name("dags"), env)
+    try:
+        airflow.start()
+        yield airflow
+    finally:
+        airflow.stop(grace_s=0)
+        controller = Controller(Ledger(airflow.ledger_url))
+        with controller.ledger.read() as session:
+            dag_ids = list(session.scalars(select(PoolRow.dag_id)))
+        for dag_id in dag_ids:
+            wind_down_run(controller, dag_id, "test", "the tests ended", time.time())
+
+
+@pytest.fixture(scope="module")
+def runs(airflow):
+    return {dag_id: Run(airflow, dag_id).trigger() for dag_id in TOGETHER}
+
+
+def test_the_connection_form_has_its_fields_and_its_test_works(airflow):
+    def verdict(extra):
+        body = {"connection_id": "new", "conn_type": "cloudsched_local", "extra": extra}
+        return airflow.api("POST", "/connections/test", json=body)
+
+    forms = airflow.api("GET", "/../../ui/connections/hook_meta")
+    [form] = [form for form in forms if form["connection_type"] == "cloudsched_local"]
+    assert set(form["extra_fields"]) >= {"instance_types", "boot_seconds"}
+    assert verdict('{"boot_seconds": 2, "folder": null}')["status"]
+    assert "boot_seconds" in verdict('{"boot_seconds": -1}')["message"]
+
+
+def test_a_budget_too_small_fails_the_setup_at_once_and_launches_nothing(runs):
+    run = runs["too_small"]
+    assert run.end() == "failed"
+    assert run.task("p.pool_setup")["try_number"] == 1
+    assert "BudgetTooSmall: pool 'p' needs at least $0.50" in run.log("p.pool_setup")
+    assert run.vms() == []
+
+
+def test_a_task_marked_failed_leaves_no_job_and_no_vm(runs):
+    run = runs["task_marked"]
+    pid = run.at_gate()
+    run.airflow.api("PATCH", f"{run.path}/taskInstances/p.job", json={"new_state": "failed"})
+    assert run.end() == "failed"
+    assert run.leaves_no_vm()
+    assert not is_running(pid)
+
+
+def test_a_run_marked_failed_leaves_no_job_and_no_vm(runs):
+    run = runs["run_marked"]
+    pid = run.at_gate()
+    run.airflow.api("PATCH", run.path, json={"state": "failed"})
+    assert run.leaves_no_vm()
+    assert not is_running(pid)
+
+
+def test_a_lost_vm_does_not_use_an_airflow_retry(runs):
+    run = runs["lost_vm"]
+    run.at_gate()
+    [vm] = run.live_vms()
+    os.kill(run.pool()[1].pid(run.controller.ledger.id, vm.key), signal.SIGKILL)
+    run.at_gate(times=2)
+    run.open_gate()
+    assert run.end() == "success"
+    assert run.task("p.job")["try_number"] == 1
+    assert run.xcom("p.job")["attempts"] == 2
+    assert "uses no Airflow retry" in run.log("p.job")
+    assert run.leaves_no_vm()
+
+
+def test_clearing_a_running_job_ends_it_and_brings_the_keeper_back(runs):
+    run = runs["cleared"]
+    first = run.at_gate()
+    run.clear(task_ids=["p.job"])
+    second = run.at_gate(times=2)
+    assert not is_running(first)
+    run.open_gate()
+    assert run.end() == "success"
+    assert run.starts() == [first, second]
+    assert run.task("p.pool_keeper")["try_number"] == 2
+    assert run.leaves_no_vm()
+
+
+def test_each_kind_of_job_failure_is_named_and_fails_the_run(runs):
+    run = runs["failures"]
+    assert run.end() == "failed"
+    for line in ("about to fail", "This job cost $", "JobFailed: ", "exited with code 3"):
+        assert line in run.log("p.exits")
+    assert "MissingOutput: " in run.log("p.forgets")
+    assert "result.csv" in run.log("p.forgets")
+    assert "AirflowTaskTimeout: job 'p.hangs'" in run.log("p.hangs")
+    assert run.task("after")["state"] == "upstream_failed"
+    report = run.xcom("p.pool_teardown")
+    assert (report["jobs_failed"], report["vms_left"]) == (3, 0)
+    assert run.leaves_no_vm()
+
+
+def test_jobs_map_template_retry_branch_and_report_their_cost(runs):
+    run = runs["features"]
+    assert run.end() == "success"
+    result, report = run.xcom("p.m_0"), run.xcom("p.pool_teardown")
+    assert result["last_line"] == "3+4"
+    assert Path(result["outputs"]["word"]) == run.scratch / "out" / "test.txt"
+    assert Path(result["outputs"]["word"]).read_text() == "it's $HOME\n"
+    assert run.task("p.flaky")["try_number"] == 2
+    assert run.task("p.skipped")["state"] == "skipped"
+    assert (report["jobs_done"], report["vms_left"]) == (4, 0)
+    assert 0 < result["cost_usd"] < report["work_usd"] < report["cost_usd"] < 1
+    assert "budget 'team' ($5.00 a week)" in run.log("p.pool_setup")
+    for line in (f"Running on {result['vm']} (local.", "\nready\n", "(pretend money)"):
+        assert line in run.log("p.m_0")
+    for line in ("Launched vm-1 (", "Released vm-", "jobs done"):
+        assert line in run.log("p.pool_keeper")
+    assert "Pool 'p' cost $" in run.log("p.pool_teardown")
+    assert run.leaves_no_vm()
+
+
+def test_an_exhausted_budget_uses_no_retry_and_a_clear_goes_on_with_more(runs):
+    run = runs["exhausted"]
+    assert run.end() == "failed"
+    assert run.task("p.second")["try_number"] == 1
+    assert "BudgetExhausted: pool 'p' ran out of money" in run.log("p.second")
+    spent = run.xcom("p.pool_teardown")["cost_usd"]
+    assert 80 < spent <= 120
+    (run.scratch / "raised").touch()
+    run.open_gate()
+    run.clear(only_failed=False, task_ids=["p.second"])
+    run.wait_for_state("p.second", "success")
+    assert run.end() == "success"
+    assert run.xcom("p.second")["last_line"] == "kept"
+    assert len(run.starts("first")) == 1
+    assert run.xcom("p.pool_teardown")["cost_usd"] > spent
+    assert run.leaves_no_vm()
+
+
+def test_dagrun_timeout_skips_the_teardown_and_still_leaves_no_vm(runs):
+    run = runs["timeout"]
+    assert run.end() == "failed"
+    assert run.task("p.pool_teardown")["state"] == "skipped"
+    assert len(run.vms()) >= 2
+    assert run.leaves_no_vm()
+    assert not any(map(is_running, run.starts()))
+    until(lambda: run.pool()[0].state == "closed", "the pool to close")
+
+
+def test_with_the_triggerer_killed_and_restarted_no_job_runs_twice(runs):
+    run = runs["triggerer"]
+    pid = run.at_gate()
+    until(lambda: "before the gate" in run.log("p.job"), "the first line of output")
+    run.airflow.stop("triggerer", grace_s=0)
+    run.open_gate()
+    until(lambda: not is_running(pid), "the job to end with no triggerer")
+    run.airflow.start_component("triggerer")
+    assert run.end() == "success"
+    assert run.starts() == [pid]
+    assert len(run.vms()) == 1
+    log = run.log("p.job")
+    assert (log.count("before the gate"), log.count("after the gate")) == (1, 1)
+    assert run.leaves_no_vm()
+
+
+def test_with_all_of_airflow_killed_every_vm_ends_itself_within_what_was_paid(airflow):
+    """This one must stay last."""
+    run = Run(airflow, "airflow_killed").trigger()
+    pid = run.at_gate()
+    until(lambda: len(run.live_vms()) == 2, "both VMs")
+    airflow.stop(grace_s=0)
+    assert is_running(pid)
+    until(lambda: not run.live_vms(), "the VMs to end themselves")
+    assert not is_running(pid)
+    cloud = run.pool()[1]
+    for vm in run.vms():
+        assert cloud.find(run.controller.ledger.id, vm.id).ended <= vm.paid_until

@@ -1,0 +1,72 @@
+import multiprocessing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import text
+
+from airflow_cloudsched.errors import BadInput
+from airflow_cloudsched.ledger.database import Ledger
+from airflow_cloudsched.ledger.locks import TURN_S, TurnLost, take_turn
+from airflow_cloudsched.ledger.schema import VERSION_TABLE
+from airflow_cloudsched.ledger.tables import Row
+from tests.support.fake_run import FakeRun, job
+
+
+def test_the_migrations_build_the_tables_that_the_code_uses(ledger_url):
+    with Ledger(ledger_url).read() as session:
+        options = {"version_table": VERSION_TABLE, "compare_type": False}
+        context = MigrationContext.configure(session.connection(), opts=options)
+        assert compare_metadata(context, Row.metadata) == []
+
+
+def report_id(url, barrier, ids):
+    barrier.wait()
+    ids.put(Ledger(url).id)
+
+
+def test_processes_that_create_a_ledger_at_once_get_the_same_one(ledger_url):
+    context = multiprocessing.get_context("fork")
+    barrier, ids = context.Barrier(4), context.Queue()
+    workers = [context.Process(target=report_id, args=(ledger_url, barrier, ids)) for _ in range(4)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    assert [worker.exitcode for worker in workers] == [0] * 4
+    assert {ids.get() for _ in workers} == {Ledger(ledger_url).id}
+
+
+def test_a_ledger_from_a_later_release_is_refused_untouched(sqlite_url):
+    with Ledger(sqlite_url).write() as session:
+        session.execute(text(f"UPDATE {VERSION_TABLE} SET version_num = '999'"))
+    with pytest.raises(BadInput, match=r"format 999.*Upgrade"):
+        Ledger(sqlite_url)
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("hunter2", "not a database URL"),
+        ("mysql://user:hunter2@127.0.0.1/db", "SQLite or PostgreSQL, not 'mysql'"),
+        ("sqlite://", "absolute path"),
+        ("sqlite:///ledger.db", "absolute path"),
+    ],
+)
+def test_a_bad_url_names_the_cause_and_no_password(url, cause):
+    with pytest.raises(BadInput, match=cause) as refusal:
+        Ledger(url)
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_a_stepper_that_has_lost_its_turn_cannot_write(ledger_url):
+    run = FakeRun(ledger_url, [job("a", 1)]).open()
+    arguments = (run.controller.ledger, run.controller.clock, run.pool_id)
+    stale = take_turn(*arguments)
+    assert take_turn(*arguments) is None
+    run.site.advance(TURN_S)
+    assert take_turn(*arguments) is not None
+    with pytest.raises(TurnLost), stale.write():
+        pass
+    stale.give_up()
+    assert take_turn(*arguments) is None

@@ -1,0 +1,116 @@
+"""A real Airflow with all four components, and what a test asks of its runs."""
+
+import json
+import time
+
+import psutil
+from sqlalchemy import select
+
+from airflow_cloudsched.control.controller import Controller
+from airflow_cloudsched.control.opening import PoolKey, find_pool
+from airflow_cloudsched.ledger.database import Ledger
+from airflow_cloudsched.ledger.tables import VMRow
+
+PATIENCE_S = 300
+
+
+def until(condition, what):
+    give_up_at = time.monotonic() + PATIENCE_S
+    while not (found := condition()):
+        assert time.monotonic() < give_up_at, f"gave up waiting for {what}"
+        time.sleep(0.5)
+    return found
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Run:
+    """The run "test" of one DAG, whose pool is "p"."""
+
+    def __init__(self, airflow, dag_id):
+        self.airflow, self.dag_id = airflow, dag_id
+        self.path = f"/dags/{dag_id}/dagRuns/test"
+        self.scratch = airflow.home / "scratch"
+        self.controller = Controller(Ledger(airflow.ledger_url))
+
+    def trigger(self):
+        dag = f"/dags/{self.dag_id}"
+        self.airflow.wait_for(lambda: self.airflow.api("GET", dag), dag)
+        self.airflow.api(
+            "POST", f"{dag}/dagRuns", json={"dag_run_id": "test", "logical_date": None}
+        )
+        return self
+
+    def end(self):
+        def state():
+            found = self.airflow.api("GET", self.path)["state"]
+            return found if found in ("success", "failed") else None
+
+        return self.airflow.wait_for(state, f"{self.dag_id} to end")
+
+    def task(self, task_id):
+        return self.airflow.api("GET", f"{self.path}/taskInstances/{task_id}")
+
+    def wait_for_state(self, task_id, state):
+        self.airflow.wait_for(lambda: self.task(task_id)["state"] == state, f"{task_id} {state}")
+
+    def xcom(self, task_id):
+        entry = f"{self.path}/taskInstances/{task_id}/xcomEntries/return_value"
+        return self.airflow.api("GET", entry, params={"stringify": False})["value"]
+
+    def log(self, task_id, try_number=1):
+        """The messages and errors that the UI shows."""
+        page = self.airflow.api(
+            "GET",
+            f"{self.path}/taskInstances/{task_id}/logs/{try_number}",
+            headers={"Accept": "application/json"},
+        )
+        errors = [error for line in page["content"] for error in line.get("error_detail") or ()]
+        return "\n".join(
+            [line["event"] for line in page["content"]]
+            + [f"{error['exc_type']}: {error['exc_value']}" for error in errors]
+        )
+
+    def clear(self, **which):
+        body = {"dag_run_id": "test", "dry_run": False, "only_failed": False, **which}
+        self.airflow.api("POST", f"/dags/{self.dag_id}/clearTaskInstances", json=body)
+
+    def starts(self, name=None):
+        path = self.scratch / f"{name or self.dag_id}.starts"
+        return [int(pid) for pid in path.read_text().split()] if path.exists() else []
+
+    def at_gate(self, times=1):
+        """Wait until the job has started so many times, and return its process id."""
+        until(lambda: len(self.starts()) >= times, f"start {times} of {self.dag_id}")
+        self.wait_for_state("p.job", "deferred")
+        return self.starts()[-1]
+
+    def open_gate(self):
+        (self.scratch / f"{self.dag_id}.gate").touch()
+
+    def pool(self):
+        with self.controller.ledger.read() as session:
+            pool = find_pool(session, PoolKey(self.dag_id, "test", "p"))
+            return pool, self.controller.connect(pool.site).cloud
+
+    def vms(self):
+        with self.controller.ledger.read() as session:
+            return list(session.scalars(select(VMRow).filter_by(pool_id=self.pool()[0].id)))
+
+    def live_vms(self):
+        """As the cloud reports them, whatever the ledger believes."""
+        pool, cloud = self.pool()
+        return [vm for vm in cloud.live(self.controller.ledger.id) if vm.pool == pool.id]
+
+    def leaves_no_vm(self):
+        until(lambda: all(vm.state == "gone" for vm in self.vms()), "every VM to be settled")
+        return not self.live_vms()
+
+
+def connection(**extra):
+    return json.dumps({"conn_type": "cloudsched_local", "extra": extra})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 from airflow_cloudsched.core.offers import Offer
 
@@ -37,6 +37,8 @@ class CloudVM:
     instance_type: str
     launched: float
     ended: float | None  # None until the cloud confirms that the bill has stopped
+    # How the cloud took it back. A stopped or hibernated VM has not ended until we end it.
+    revoked: Literal["terminated", "stopped", "hibernated"] | None = None
 
 
 class Cloud(Protocol):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 from airflow_cloudsched.core.money import Money
 
@@ -13,6 +14,7 @@ _MICROSECONDS_PER_HOUR = 3600 * 10**6
 class Needs:
     cpus: float = 1
     memory: int = 0  # bytes
+    gpus: int = 0
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,15 @@ class Offer:
     minimum_s: float = 60.0  # the shortest time that is billed
     stop_s: float = 0.0  # billed time from the lapse of a lease until the VM is gone
     zone: str = ""
-    market: str = "on-demand"
+    market: Literal["on-demand", "spot"] = "on-demand"
+    gpus: int = 0
+
+    @property
+    def spot(self) -> bool:
+        return self.market == "spot"
 
     def fits(self, needs: Needs) -> bool:
-        return needs.cpus <= self.cpus and needs.memory <= self.memory
+        return needs.cpus <= self.cpus and needs.memory <= self.memory and needs.gpus <= self.gpus
 
     def price(self, seconds: float) -> Money:
         """The price of a stretch of time, rounded up, with no minimum."""

@@ -18,6 +18,47 @@ class StoredFile:
 
 
 @dataclass(frozen=True)
+class Checkpointing:
+    folder: str  # relative to the job's folder
+    series: str  # a prefix in the store, ending in "/", under which all that is saved goes
+    every_s: float
+    signal: str | None = None  # such as "SIGUSR1": asks the job to write a checkpoint now
+    restore: str | None = None  # the `manifest` of the checkpoint to start from
+    keep_last: bool = False  # also save when the command succeeds
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """A revocation that the agent plays, by ending its own VM."""
+
+    after_s: float  # from the start of the command
+    notice_s: float = 0.0  # the notice comes at `after_s`, and the end at most this much later
+    during_upload: bool = False  # wait for the next save, and end with it half uploaded
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """One that is whole in the store."""
+
+    manifest: str  # its key
+    marked_at: float  # when the job marked it consistent
+    ran_s: float  # how long this attempt's command had run by then
+    progress: float | None  # the job's own number at that time, from 0 to 1
+    files: int
+    size: int
+    uploaded: int  # bytes; only what had changed
+    upload_s: float
+
+
+@dataclass(frozen=True)
+class Activity:
+    """An attempt whose command has started."""
+
+    started: float  # after its files were fetched and its checkpoint restored
+    progress: float | None = None
+
+
+@dataclass(frozen=True)
 class JobSpec:
     """A job, with everything that it reads already in the store."""
 
@@ -27,14 +68,20 @@ class JobSpec:
     inputs: tuple[StoredFile, ...] = ()
     outputs: tuple[str, ...] = ()  # a path that ends in "/" is a folder, taken whole
     deadline: float | None = None
+    checkpointing: Checkpointing | None = None
+    rehearsal: Rehearsal | None = None
+    keep_folder_on_failure: bool = False
 
 
 @dataclass(frozen=True)
 class Heartbeat:
     at: float  # by the VM's clock; it differs in each heartbeat
     ready_at: float | None  # None until the init script has passed
-    ended: Literal["lease", "idle", "init_failed", "error"] | None = None  # why it ended itself
+    # Why it ended itself. "revoked" follows the cloud's notice.
+    ended: Literal["lease", "idle", "init_failed", "error", "revoked", "rehearsal"] | None = None
     detail: str = ""  # the end of the init script's output, or the error
+    revoked_at: float | None = None  # when a notice, real or rehearsed, says that the VM will go
+    jobs: Mapping[str, Activity] = field(default_factory=dict)  # by attempt; kept in the last one
 
 
 @dataclass(frozen=True)
@@ -55,16 +102,25 @@ class Result:
     detail: str = ""  # a clause for people, such as "the command exited with code 3"
     last_line: str = ""  # of standard output
     outputs: tuple[StoredFile, ...] = ()
+    command_started: float | None = None
+    kept_folder: str | None = None  # its path on the VM
 
 
 class Runner(Protocol):
     """A call that cannot reach the store raises `OSError`."""
 
-    def lease_order(self, until: float) -> Order: ...
+    def lease_order(self, until: float, *, hold: bool = False) -> Order:
+        """With `hold`, the VM stays until then even if it is idle."""
 
     def run_order(self, attempt: str, job: JobSpec) -> Order: ...
 
     def cancel_order(self, attempt: str) -> Order: ...
+
+    def drain_order(self, attempt: str, within_s: float) -> Order:
+        """Save a checkpoint as on a notice, then stop the attempt as "interrupted"."""
+
+    def checkpoint(self, series: str, attempt: str, number: int) -> Checkpoint | None:
+        """An attempt's checkpoints count from 1 with no gap, and come before its result."""
 
     def send(self, vm: str, number: int, order: Order) -> None:
         """Deliver a VM's order. Numbers count from 1 with no gap; a repeat is harmless."""

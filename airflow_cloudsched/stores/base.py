@@ -29,3 +29,6 @@ class Store(Protocol):
 
     def download(self, key: str, target: Path) -> None:
         """Make the folders of `target`, and replace it whole."""
+
+    def delete(self, prefix: str) -> None:
+        """Delete a key, or every key under a prefix that ends in "/". An absent one is fine."""

@@ -109,7 +109,7 @@ class VMPool(PoolGroup):
                 link_by_files(self.dag)
                 self._wire()
         finally:
-            super().__exit__(kind, error, traceback)
+            super().__exit__(kind, error, traceback)  # type: ignore[no-untyped-call]
 
     def _check_place(self) -> None:
         if enclosing_pool(self) is not None or any(self.iter_mapped_task_groups()):
@@ -144,7 +144,7 @@ class VMPool(PoolGroup):
     def _task(self, kind: type[Any], role: str) -> Any:
         """Ids stay apart from the user's, and from other pools' when they have no prefix."""
         task_id = f"pool_{role}" if self.prefix_group_id else f"{self.group_id}_pool_{role}"
-        found = self.children.get(self.child_id(task_id))
+        found = self.children.get(self.child_id(task_id))  # type: ignore[no-untyped-call]
         return found if isinstance(found, kind) else kind(task_id=task_id, dag=self.dag)
 
 

@@ -29,7 +29,7 @@ class SteppingTrigger(BaseTrigger):
     """
 
     def __init__(self, ledger_id: str, pool_id: str) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.ledger_id = ledger_id
         self.pool_id = pool_id
 

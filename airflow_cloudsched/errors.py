@@ -21,6 +21,14 @@ class BudgetExhausted(CloudschedError):
     """The money ran out before the work was done."""
 
 
+class DeadlineImpossible(CloudschedError):
+    """Even the fastest on-demand VM would be late, so nothing was launched."""
+
+
+class TooManyRevocations(CloudschedError):
+    """A spot task's VMs were revoked more often than its `max_revocations`."""
+
+
 class LedgerMismatch(CloudschedError):
     """This host's ledger is not the one that the rest of the installation uses."""
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from airflow_cloudsched.control import events, jobs, vms
 from airflow_cloudsched.control.controller import Controller
-from airflow_cloudsched.errors import CloudschedError
+from airflow_cloudsched.control.phrases import title
+from airflow_cloudsched.errors import BootFailed, CloudschedError
 from airflow_cloudsched.ledger.locks import lock_pool
-from airflow_cloudsched.ledger.tables import PoolRow
+from airflow_cloudsched.ledger.tables import PoolRow, VMRow
+
+MAX_BOOT_FAILURES = 3
 
 
 def stop(session: Session, pool: PoolRow, now: float, error: CloudschedError) -> None:
@@ -19,6 +23,19 @@ def stop(session: Session, pool: PoolRow, now: float, error: CloudschedError) ->
     for job in jobs.active(session, pool.id):
         jobs.fail(job, now, error)
     _release_all(session, pool, now, "the pool stopped")
+
+
+def stop_unless_working(session: Session, pool: PoolRow, now: float) -> None:
+    """After several failed boots, go on with the VMs that work, and stop if there are none."""
+    if any(vm.serving for vm in vms.not_gone(session, pool.id)):
+        return
+    failed = select(VMRow).filter_by(pool_id=pool.id, ready_at=None).order_by(VMRow.number.desc())
+    last = session.scalars(failed.where(VMRow.launched_at.is_not(None)).limit(1)).one()
+    message = (
+        f"{title(pool)} stopped, because {pool.boot_failures} VMs in a row did not become"
+        f" ready. Fix the cause, then clear the failed tasks. {last.name}: {last.end_reason}"
+    )
+    stop(session, pool, now, BootFailed(message))
 
 
 def close(controller: Controller, pool_id: str, why: str, *, as_of: float | None = None) -> bool:
@@ -38,5 +55,4 @@ def close(controller: Controller, pool_id: str, why: str, *, as_of: float | None
 def _release_all(session: Session, pool: PoolRow, now: float, why: str) -> None:
     for vm in vms.not_gone(session, pool.id):
         if vm.serving:
-            vms.retire(vm, why)
-            events.note(session, pool, now, "resize", f"Released {vm.name}: {why}")
+            vms.release(session, pool, vm, why, now)

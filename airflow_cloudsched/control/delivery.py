@@ -5,7 +5,8 @@ from __future__ import annotations
 from sqlalchemy import select
 
 from airflow_cloudsched.clouds.base import CloudUnreachable, LaunchRequest, NoCapacity
-from airflow_cloudsched.control import events, vms
+from airflow_cloudsched.control import capacity, events, vms
+from airflow_cloudsched.control.phrases import name_offer
 from airflow_cloudsched.control.controller import Controller, Site
 from airflow_cloudsched.core.pool_spec import PoolSpec
 from airflow_cloudsched.ledger import charges
@@ -18,7 +19,7 @@ def deliver(controller: Controller, turn: Turn) -> None:
         fleet = vms.not_gone(session, turn.pool_id)
         rows = {vm.site_id: vm.site for vm in fleet}
         unsent = select(OrderRow).join(VMRow).order_by(OrderRow.number)
-        unsent = unsent.where(VMRow.id.in_([vm.id for vm in fleet if vm.serving]))
+        unsent = unsent.where(VMRow.id.in_([vm.id for vm in fleet if vm.state != "ending"]))
         orders = list(session.scalars(unsent.where(OrderRow.number > VMRow.sent_order)))
         unlaunched = [vm for vm in fleet if vm.launched_at is None]
         spec = session.get_one(PoolRow, turn.pool_id).spec if unlaunched else None
@@ -32,7 +33,7 @@ def deliver(controller: Controller, turn: Turn) -> None:
         if spec is not None and controller.clock() < vm.lease_end:
             _launch(controller, turn, site_of[vm.id], vm, spec, troubles)
     for vm in fleet:
-        if not vm.serving:
+        if vm.state == "ending":
             try:
                 site_of[vm.id].cloud.end(controller.ledger.id, vm.id)
             except CloudUnreachable as error:
@@ -78,7 +79,7 @@ def _launch(
             )
         )
     except NoCapacity as error:
-        refusal = f"the cloud refused it: {error}"
+        refusal = f"No capacity for {name_offer(vm.offer)}: {error}"
     except (CloudUnreachable, OSError) as error:
         troubles.add(f"Cannot tell whether {vm.name} was launched, and will ask again: {error}")
         return
@@ -86,9 +87,8 @@ def _launch(
         row, now = session.get_one(VMRow, vm.id), controller.clock()
         if refusal:
             charges.refund(session, row, now)
-            row.end_reason = refusal
-            pool.boot_failures += 1
-            events.warn(session, pool, now, f"Lost {vm.name}: {refusal}")
+            row.end_kind, row.end_reason = "no_capacity", refusal
+            capacity.sight(session, row, now, available=False)
+            events.warn(session, pool, now, refusal)
         else:
-            row.launched_at = now
-            row.state = "booting" if row.state == "intended" else row.state
+            vms.confirm_launch(session, pool, row, now, now)

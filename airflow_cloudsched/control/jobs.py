@@ -5,7 +5,8 @@ from __future__ import annotations
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from airflow_cloudsched.control import events
+from airflow_cloudsched.control import checkpoints, events, vms
+from airflow_cloudsched.core.durations import show_duration
 from airflow_cloudsched.core.files import rebase
 from airflow_cloudsched.core.outlook import Instance, name_of
 from airflow_cloudsched.errors import (
@@ -17,7 +18,7 @@ from airflow_cloudsched.errors import (
     MissingOutput,
 )
 from airflow_cloudsched.ledger.tables import AttemptRow, FileRow, JobRow, PoolRow, TaskRow, VMRow
-from airflow_cloudsched.runners.base import Result, StoredFile
+from airflow_cloudsched.runners.base import JobSpec, Result, Runner, StoredFile
 
 MAX_LOSSES = 5
 _FAILURES = {"missing_output": MissingOutput, "timed_out": JobTimedOut}
@@ -35,7 +36,20 @@ def active(session: Session, pool_id: str) -> list[JobRow]:
 def live_attempts(session: Session, pool_id: str) -> list[AttemptRow]:
     """Attempts that may still have a process, whatever has become of their jobs."""
     query = select(AttemptRow).join(VMRow).where(VMRow.pool_id == pool_id).order_by(AttemptRow.id)
-    return list(session.scalars(query.where(AttemptRow.state.in_(("running", "cancelling")))))
+    return list(session.scalars(query.where(AttemptRow.state.in_(("running", "draining", "cancelling")))))
+
+
+def assign(
+    session: Session, runner: Runner, job: JobRow, vm: VMRow, spec: JobSpec, now: float
+) -> AttemptRow:
+    number = len(job.attempts) + 1
+    attempt = AttemptRow(
+        id=f"{job.id}-{number}", number=number, vm=vm, state="running", started_at=now
+    )
+    job.attempts.append(attempt)
+    job.state = "running"
+    vms.order(session, vm, runner.run_order(attempt.id, spec))
+    return attempt
 
 
 def cancel(job: JobRow, now: float, why: str) -> None:
@@ -55,16 +69,28 @@ def time_out(job: JobRow, now: float) -> None:
 def lose(session: Session, pool: PoolRow, attempt: AttemptRow, now: float) -> None:
     """Queue the job again, since the fault was its VM's."""
     job, vm = attempt.job, attempt.vm
-    attempt.state = "lost"
-    attempt.ended_at = max(attempt.started_at, min(now, vm.ended_at or vm.paid_until))
+    attempt.state = "moved" if attempt.state == "draining" else "lost"
+    ended = attempt.result.ended if attempt.result else min(now, vm.ended_at or vm.paid_until)
+    attempt.ended_at = max(attempt.started_at, ended)
     if not job.active:
         return
-    if attempt.number >= MAX_LOSSES:
-        message = f"job {label(job)!r} lost its VM {attempt.number} times; last, {vm.end_reason}"
+    losses = sum(each.state == "lost" and not each.vm.revoked for each in job.attempts)
+    if losses >= MAX_LOSSES:
+        message = f"job {label(job)!r} lost its VM {losses} times; last, {vm.end_reason}"
         fail(job, now, JobLost(f"{message}. If the job exhausts its VM, give it more memory."))
         return
     job.state = "queued"
-    events.warn(session, pool, now, f"Job {label(job)!r} lost {vm.name} and is queued again")
+    if pool.kind == "pool":
+        events.warn(session, pool, now, f"Job {label(job)!r} lost {vm.name} and is queued again")
+        return
+    saved = checkpoints.to_resume(session, pool, job.fingerprint)
+    how = "starts over" if saved is None else f"resumes from checkpoint {saved.number}"
+    lost = show_duration(max(0.0, attempt.ran_s(now) - attempt.saved_s))
+    text = (
+        f"Attempt {attempt.number} ended after {show_duration(attempt.ran_s(now))}; the job {how}"
+        f" ({lost} of work lost), with no Airflow retry"
+    )
+    events.note(session, pool, now, "plan", text)
 
 
 def finish(
@@ -75,7 +101,6 @@ def finish(
     attempt.result, attempt.started_at = result, result.started
     if result.outcome == "interrupted":
         lose(session, pool, attempt, now)
-        attempt.ended_at = result.ended
         return
     attempt.state, attempt.ended_at = "ended", result.ended
     if not job.active:
@@ -90,6 +115,7 @@ def finish(
         fail(job, now, error)
         return
     job.state, job.ended_at = "done", now
+    checkpoints.finish(session, pool.id)
     if task := session.get(TaskRow, (pool.id, job.task_id, job.map_index)):
         task.seconds = result.ended - result.started
 

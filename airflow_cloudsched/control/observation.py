@@ -9,45 +9,39 @@ from typing import TypeVar
 from sqlalchemy.orm import Session
 
 from airflow_cloudsched.clouds.base import CloudUnreachable, CloudVM
-from airflow_cloudsched.control import events, jobs, vms
+from airflow_cloudsched.control import capacity, checkpoints, events, jobs, vms
+from airflow_cloudsched.control.vm_faults import Fault, find_fault
 from airflow_cloudsched.control.controller import Controller
 from airflow_cloudsched.core.durations import show_duration
 from airflow_cloudsched.core.money import show
 from airflow_cloudsched.ledger import charges
-from airflow_cloudsched.ledger.tables import PoolRow, VMRow
-from airflow_cloudsched.runners.base import Heartbeat, Result
+from airflow_cloudsched.ledger.tables import AttemptRow, PoolRow, VMRow
+from airflow_cloudsched.runners.base import Checkpoint, Heartbeat, Result, Runner
 
 T = TypeVar("T")
 
-SILENT_S = 180.0  # without a new heartbeat
-LATE_BOOT_S = 600.0  # past the expected boot, without a first heartbeat
-MAX_INIT_S = 3600.0
 UNKNOWN_S = 120.0  # past its lease, for a VM that its cloud does not know
-
-_OWN_ENDS = {
-    "lease": "its lease lapsed",
-    "idle": "it was idle with no word from Airflow",
-    "init_failed": "its init_script failed",
-    "error": "its agent failed",
-}
 
 
 @dataclass
-class Sightings:
+class Observed:
     """A key that is absent could not be looked up. None means that nothing was found."""
 
     at: float
     clouds: dict[str, CloudVM | None] = field(default_factory=dict)
     heartbeats: dict[str, Heartbeat | None] = field(default_factory=dict)
     results: dict[str, Result | None] = field(default_factory=dict)
+    checkpoints: dict[str, list[Checkpoint]] = field(default_factory=dict)  # the new ones
     troubles: set[str] = field(default_factory=set)
 
 
-def observe(controller: Controller, pool_id: str) -> Sightings:
+def observe(controller: Controller, pool_id: str) -> Observed:
     with controller.ledger.read() as session:
         fleet = {vm.id: vm.site for vm in vms.not_gone(session, pool_id)}
-        attempts = {each.id: each.vm.site for each in jobs.live_attempts(session, pool_id)}
-    seen = Sightings(controller.clock())
+        live_attempts = jobs.live_attempts(session, pool_id)
+        attempts = {each.id: each.vm.site for each in live_attempts}
+        saves = session.get_one(PoolRow, pool_id).kind == "spot"
+    seen = Observed(controller.clock())
     for row in {*fleet.values(), *attempts.values()}:
         site = controller.connect(row)
         keys = [key for key in fleet if fleet[key] is row]
@@ -61,7 +55,21 @@ def observe(controller: Controller, pool_id: str) -> Sightings:
         seen.heartbeats |= _read_each(site.runner.heartbeat, keys, seen.troubles)
         running = [key for key in attempts if attempts[key] is row]
         seen.results |= _read_each(site.runner.result, running, seen.troubles)
+    # Last, since an attempt's checkpoints are all in the store before its result.
+    for attempt in live_attempts if saves else ():
+        _read_checkpoints(controller.connect(attempts[attempt.id]).runner, pool_id, attempt, seen)
     return seen
+
+
+def _read_checkpoints(runner: Runner, pool_id: str, attempt: AttemptRow, seen: Observed) -> None:
+    new = seen.checkpoints[attempt.id] = []
+    series = checkpoints.series(pool_id)
+    try:
+        while saved := runner.checkpoint(series, attempt.id, attempt.checkpoints + len(new) + 1):
+            new.append(saved)
+    except OSError as error:
+        seen.results.pop(attempt.id, None)  # it must not end before its last checkpoint is known
+        seen.troubles.add(f"Cannot read the store: {error}")
 
 
 def _read_each(read: Callable[[str], T], keys: list[str], troubles: set[str]) -> dict[str, T]:
@@ -74,31 +82,25 @@ def _read_each(read: Callable[[str], T], keys: list[str], troubles: set[str]) ->
     return found
 
 
-def record(session: Session, pool: PoolRow, seen: Sightings, now: float) -> None:
+def record(session: Session, pool: PoolRow, seen: Observed, now: float) -> None:
     for trouble in sorted(seen.troubles):
         events.warn(session, pool, now, trouble)
     for vm in vms.not_gone(session, pool.id):
-        _hear(pool, vm, seen)
-        if vm.serving and (fault := _fault(vm, seen)):
+        _hear(session, pool, vm, seen)
+        in_cloud, beat = seen.clouds.get(vm.id), seen.heartbeats.get(vm.id)
+        if vm.serving and (fault := find_fault(vm, in_cloud, beat, seen.at)):
             _give_up_on(session, pool, vm, fault, now)
         _settle_if_gone(session, pool, vm, seen, now)
     for attempt in jobs.live_attempts(session, pool.id):
-        if result := seen.results.get(attempt.id):
-            jobs.finish(session, pool, attempt, result, now)
-        elif attempt.id in seen.results and (
-            attempt.vm.state == "gone" or seen.at > attempt.vm.paid_until
-        ):
-            jobs.lose(session, pool, attempt, now)
+        _follow_attempt(session, pool, attempt, seen, now)
     for job in jobs.active(session, pool.id):
         if job.deadline is not None and seen.at > job.deadline:
             jobs.time_out(job, now)
 
 
-def _hear(pool: PoolRow, vm: VMRow, seen: Sightings) -> None:
+def _hear(session: Session, pool: PoolRow, vm: VMRow, seen: Observed) -> None:
     if in_cloud := seen.clouds.get(vm.id):
-        vm.launched_at = in_cloud.launched
-        if vm.state == "intended":
-            vm.state = "booting"
+        vms.confirm_launch(session, pool, vm, in_cloud.launched, seen.at)
     beat = seen.heartbeats.get(vm.id)
     if vm.id not in seen.heartbeats:
         vm.heard_at = seen.at  # a store that is down says nothing against the VM
@@ -106,41 +108,44 @@ def _hear(pool: PoolRow, vm: VMRow, seen: Sightings) -> None:
         return
     if beat.at != vm.heartbeat:
         vm.heartbeat, vm.heard_at = beat.at, seen.at
+    vm.revoked_at = beat.revoked_at
     if beat.ready_at is not None and vm.ready_at is None:
         vm.ready_at, pool.boot_failures = beat.ready_at, 0
     if vm.ready_at is not None and vm.state == "booting":
         vm.state = "ready"
 
 
-def _fault(vm: VMRow, seen: Sightings) -> str | None:
-    """Why a VM that should be serving is of no more use."""
-    beat, in_cloud = seen.heartbeats.get(vm.id), seen.clouds.get(vm.id)
-    if beat is not None and beat.ended:
-        return ": ".join(filter(None, (_OWN_ENDS[beat.ended], beat.detail.strip())))
-    if seen.at > vm.lease_end:
-        return _OWN_ENDS["lease"]
-    if in_cloud is not None and in_cloud.ended is not None:
-        return "it was ended from outside"
-    age = seen.at - (vm.launched_at or seen.at)
-    quiet = seen.at - (vm.heard_at or vm.launched_at or seen.at)
-    if vm.heartbeat is None and quiet > vm.offer.boot_s + LATE_BOOT_S:
-        return f"its agent did not start in {show_duration(age)}"
-    if vm.heartbeat is not None and quiet > SILENT_S:
-        return f"its agent was silent for {show_duration(quiet)}"
-    if vm.ready_at is None and age > vm.offer.boot_s + MAX_INIT_S:
-        return f"its init_script did not end in {show_duration(age)}"
-    return None
-
-
-def _give_up_on(session: Session, pool: PoolRow, vm: VMRow, fault: str, now: float) -> None:
-    vms.retire(vm, fault)
-    events.warn(session, pool, now, f"Lost {vm.name}: {fault}")
-    if vm.ready_at is None and vm.launched_at is not None:
+def _give_up_on(session: Session, pool: PoolRow, vm: VMRow, fault: Fault, now: float) -> None:
+    vms.retire(vm, *fault)
+    events.warn(session, pool, now, f"Lost {vm.name}: {vm.end_reason}")
+    if vm.end_kind == "revoked":
+        at = min(now, vm.heartbeat or now)
+        capacity.sight(session, vm, at, available=True)
+        capacity.sight(session, vm, at, available=False)
+    elif vm.ready_at is None and vm.launched_at is not None:
         pool.boot_failures += 1
 
 
+def _follow_attempt(
+    session: Session, pool: PoolRow, attempt: AttemptRow, seen: Observed, now: float
+) -> None:
+    beat, result = seen.heartbeats.get(attempt.vm_id), seen.results.get(attempt.id)
+    if beat is not None and (activity := beat.jobs.get(attempt.id)):
+        attempt.command_started, attempt.progress = activity.started, activity.progress
+    if result is not None and result.command_started is not None:
+        attempt.command_started = result.command_started
+    for saved in seen.checkpoints.get(attempt.id, ()):
+        checkpoints.record(session, pool, attempt, saved, now)
+    if result is not None:
+        jobs.finish(session, pool, attempt, result, now)
+    elif attempt.id in seen.results and (
+        attempt.vm.state == "gone" or seen.at > attempt.vm.paid_until
+    ):
+        jobs.lose(session, pool, attempt, now)
+
+
 def _settle_if_gone(
-    session: Session, pool: PoolRow, vm: VMRow, seen: Sightings, now: float
+    session: Session, pool: PoolRow, vm: VMRow, seen: Observed, now: float
 ) -> None:
     in_cloud = seen.clouds.get(vm.id)
     if in_cloud is not None and in_cloud.ended is not None:

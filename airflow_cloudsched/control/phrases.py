@@ -6,11 +6,16 @@ from datetime import UTC, datetime
 
 from airflow_cloudsched.core.budget import window
 from airflow_cloudsched.core.money import show
-from airflow_cloudsched.ledger.tables import SiteRow, VMRow
+from airflow_cloudsched.core.offers import Offer
+from airflow_cloudsched.ledger.tables import PoolRow, SiteRow, VMRow
 
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def title(pool: PoolRow) -> str:
+    return f"{'task' if pool.kind == 'spot' else 'pool'} {pool.name!r}"
 
 
 def pretend(site: SiteRow) -> str:
@@ -18,9 +23,14 @@ def pretend(site: SiteRow) -> str:
 
 
 def describe(vm: VMRow, site: SiteRow) -> str:
-    """As in "vm-3 (local.small, $0.05/h pretend)"."""
+    """As in "vm-3 (local.small spot, local-a, $0.02/h pretend)"."""
     price = f"{show(vm.offer.per_hour)}/h{' pretend' if site.pretend else ''}"
-    return f"{vm.name} ({', '.join(filter(None, (vm.offer.instance_type, vm.offer.zone, price)))})"
+    return f"{vm.name} ({name_offer(vm.offer)}, {price})"
+
+
+def name_offer(offer: Offer) -> str:
+    kind = f"{offer.instance_type} spot" if offer.spot else offer.instance_type
+    return f"{kind}, {offer.zone}" if offer.zone else kind
 
 
 def moment(at: float, now: float) -> str:

@@ -12,6 +12,7 @@ from airflow_cloudsched.control.controller import Controller
 from airflow_cloudsched.control.delivery import deliver
 from airflow_cloudsched.control.reaper import reap
 from airflow_cloudsched.control.steering import steer
+from airflow_cloudsched.control.spot_steering import steer_spot
 from airflow_cloudsched.control.task_records import SeenState
 from airflow_cloudsched.core.outlook import Instance
 from airflow_cloudsched.ledger.locks import TurnLost, lock_pool, take_turn
@@ -72,7 +73,7 @@ def _take_one(
         with turn.write() as (session, pool):
             observation.record(session, pool, seen, controller.clock())
         if steering:
-            steer(controller, turn)
+            (steer_spot if pool.kind == "spot" else steer)(controller, turn)
         deliver(controller, turn)
     except TurnLost:
         return False

@@ -64,6 +64,6 @@ def _end_stray(controller: Controller, cloud: Cloud, stray: CloudVM, site_id: st
                     launched_at=stray.launched,
                 )
                 session.add(row)
-            vms.retire(row, "the ledger did not expect it")
+            vms.retire(row, "lost", "the ledger did not expect it")
             events.warn(session, pool, controller.clock(), f"Reaped {row.name}: {row.end_reason}")
     cloud.end(controller.ledger.id, stray.key)

@@ -9,7 +9,7 @@ from statistics import median
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from airflow_cloudsched.control import jobs, task_records, vms
+from airflow_cloudsched.control import capacity, jobs, task_records, vms
 from airflow_cloudsched.core.budget import Balance
 from airflow_cloudsched.core.offers import Offer
 from airflow_cloudsched.core.outlook import Instance, Outlook, Progress, Stage, look_ahead, name_of
@@ -18,6 +18,7 @@ from airflow_cloudsched.ledger import budgets
 from airflow_cloudsched.ledger.tables import AttemptRow, JobRow, PoolRow, TaskRow, VMRow
 
 HANDOVER_S = 6.0  # Airflow resumes and ends one task, then schedules and starts the next
+REVOCATIONS_ON_SPOT = 3
 _STAGES: dict[str, Stage] = {
     "waiting": "waiting",
     "running": "running",
@@ -34,6 +35,7 @@ class Snapshot:
     outlook: Outlook
     balances: Sequence[Balance]  # the tightest first
     queued: dict[str, str]  # a ready task's name -> its job's id
+    out_of_stock: set[str]  # types that have just refused an on-demand launch
 
 
 def take_snapshot(session: Session, pool: PoolRow, now: float) -> Snapshot:
@@ -46,6 +48,22 @@ def take_snapshot(session: Session, pool: PoolRow, now: float) -> Snapshot:
     def timed(offer: Offer) -> Offer:
         return offer if boot_s is None else replace(offer, boot_s=boot_s)
 
+    # A VM with a notice is shown as lapsed while its jobs run on, so that it gets no new ones.
+    busy = {running.vm for running in outlook.running.values()}
+    usable = [
+        VM(
+            vm.id,
+            timed(vm.offer),
+            vm.requested_at,
+            vm.state == "ready",
+            min(now, vm.paid_until) if vm.revoked else vm.paid_until,
+        )
+        for vm in fleet
+        if vm.serving and (vm.id in busy or not vm.revoked)
+    ]
+    short = capacity.lately_short(session, pool, now)
+    spot = spec.spot and not _often_revoked(session, pool)
+    offers = [each for each in pool.offers if not each.spot or (spot and each not in short)]
     balances = budgets.balances(session, pool, now)
     state = PoolState(
         now=now,
@@ -54,17 +72,13 @@ def take_snapshot(session: Session, pool: PoolRow, now: float) -> Snapshot:
         running=outlook.running,
         ready=outlook.ready,
         due=outlook.due,
-        vms=[
-            VM(vm.id, timed(vm.offer), vm.requested_at, vm.state == "ready", vm.paid_until)
-            for vm in fleet
-            if vm.serving
-        ],
-        ending_vms=sum(not vm.serving for vm in fleet),
+        vms=usable,
+        ending_vms=len(fleet) - len(usable),
         money_left=balances[0].left,
         money_free=min(balance.free for balance in balances),
     )
     rules = PoolRules(
-        offers=tuple(map(timed, pool.offers)),
+        offers=tuple(map(timed, offers or pool.offers)),
         max_vms=spec.max_vms,
         min_vms=spec.min_vms,
         jobs_per_vm=spec.jobs_per_vm,
@@ -73,7 +87,16 @@ def take_snapshot(session: Session, pool: PoolRow, now: float) -> Snapshot:
         handover_s=HANDOVER_S,
         reaction_s=3 * spec.poll_s + 2,
     )
-    return Snapshot(state, rules, outlook, balances, queued)
+    out_of_stock = {offer.instance_type for offer in short if not offer.spot}
+    return Snapshot(state, rules, outlook, balances, queued, out_of_stock)
+
+
+def _often_revoked(session: Session, pool: PoolRow) -> bool:
+    """Whether a job that waits has been revoked so often that it should go on-demand."""
+    revoked = select(JobRow.id).join(AttemptRow).join(VMRow).where(VMRow.end_kind == "revoked")
+    waiting = revoked.where(JobRow.pool_id == pool.id, JobRow.state == "queued")
+    often = waiting.group_by(JobRow.id).having(func.count() >= REVOCATIONS_ON_SPOT)
+    return session.scalar(often.limit(1)) is not None
 
 
 def _measured_boot(session: Session, pool: PoolRow) -> float | None:

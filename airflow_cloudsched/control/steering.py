@@ -7,7 +7,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from airflow_cloudsched.control import events, jobs, vms
-from airflow_cloudsched.control.closing import stop
+from airflow_cloudsched.control.closing import MAX_BOOT_FAILURES, stop, stop_unless_working
 from airflow_cloudsched.control.controller import Controller
 from airflow_cloudsched.control.forecasts import exhausted, show_meter
 from airflow_cloudsched.control.phrases import describe
@@ -19,7 +19,6 @@ from airflow_cloudsched.ledger import charges
 from airflow_cloudsched.ledger.locks import Turn
 from airflow_cloudsched.ledger.tables import AttemptRow, JobRow, PoolRow, VMRow
 
-MAX_BOOT_FAILURES = 3
 _PLAN = TypeAdapter(Plan)
 
 
@@ -41,7 +40,7 @@ def steer(controller: Controller, turn: Turn) -> None:
         _carry_out(controller, session, pool, snapshot, decision)
         show_meter(session, pool, snapshot, plan)
         if pool.boot_failures >= MAX_BOOT_FAILURES:
-            _stop_unless_working(session, pool, now)
+            stop_unless_working(session, pool, now)
         elif decision.out_of_money and snapshot.queued:
             stop(session, pool, now, exhausted(pool, snapshot))
 
@@ -69,62 +68,19 @@ def _carry_out(
     for task, vm_id in decision.assignments.items():
         job = session.get_one(JobRow, snapshot.queued[task])
         if job.state == "queued":
-            _assign(controller, session, job, fleet[vm_id], now)
+            runner = controller.connect(fleet[vm_id].site).runner
+            jobs.assign(session, runner, job, fleet[vm_id], job.spec, now)
     for release in decision.releases:
-        vms.retire(fleet[release.vm], release.reason)
-        text = f"Released {fleet[release.vm].name}: {release.reason}"
-        events.note(session, pool, now, "resize", text)
-    # A reservation fails if another pool took the money meanwhile; the next step sees that.
+        vms.release(session, pool, fleet[release.vm], release.reason, now)
     for vm_id, paid_until in decision.renewals.items():
         vm = fleet[vm_id]
-        if charges.reserve(session, vm, paid_until):
-            vms.order(session, vm, controller.connect(vm.site).runner.lease_order(vm.lease_end))
+        vms.renew(session, controller.connect(vm.site).runner, vm, paid_until, now)
     if pool.boot_failures < MAX_BOOT_FAILURES:
         for launch in decision.launches:
-            _intend(session, pool, launch, now)
+            if launch.offer.spot or launch.offer.instance_type not in snapshot.out_of_stock:
+                vms.intend(session, pool, launch, now)
     if snapshot.queued and not (fleet or decision.launches or decision.out_of_money):
         label = min(snapshot.balances, key=lambda balance: balance.free).label
         events.warn(
             session, pool, now, f"Waiting: other pools have reserved what is left of {label}"
         )
-
-
-def _assign(controller: Controller, session: Session, job: JobRow, vm: VMRow, now: float) -> None:
-    number = len(job.attempts) + 1
-    attempt = AttemptRow(
-        id=f"{job.id}-{number}", number=number, vm=vm, state="running", started_at=now
-    )
-    job.attempts.append(attempt)
-    job.state = "running"
-    vms.order(session, vm, controller.connect(vm.site).runner.run_order(attempt.id, job.spec))
-
-
-def _intend(session: Session, pool: PoolRow, launch: Launch, now: float) -> None:
-    number = (session.scalar(select(func.max(VMRow.number)).filter_by(pool_id=pool.id)) or 0) + 1
-    vm = VMRow(
-        id=f"{pool.id}-{number}",
-        pool_id=pool.id,
-        number=number,
-        site_id=pool.site_id,
-        budget_id=pool.budget_id,
-        offer=launch.offer,
-        state="intended",
-        requested_at=now,
-        paid_until=launch.paid_until,
-    )
-    if charges.reserve(session, vm, launch.paid_until):
-        text = f"Launched {describe(vm, pool.site)} {launch.reason}"
-        events.note(session, pool, now, "resize", text)
-
-
-def _stop_unless_working(session: Session, pool: PoolRow, now: float) -> None:
-    """After several failed boots, go on with the VMs that work, and stop if there are none."""
-    if any(vm.serving for vm in vms.not_gone(session, pool.id)):
-        return
-    failed = select(VMRow).filter_by(pool_id=pool.id, ready_at=None).order_by(VMRow.number.desc())
-    last = session.scalars(failed.limit(1)).one()
-    message = (
-        f"pool {pool.name!r} stopped, because {pool.boot_failures} VMs in a row did not become"
-        f" ready. Fix the cause, then clear the failed tasks. {last.name}: {last.end_reason}"
-    )
-    stop(session, pool, now, BootFailed(message))

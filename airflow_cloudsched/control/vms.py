@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from airflow_cloudsched.ledger.tables import OrderRow, VMRow
-from airflow_cloudsched.runners.base import Order
+from airflow_cloudsched.control import capacity, events
+from airflow_cloudsched.control.phrases import describe
+from airflow_cloudsched.core.pool_state import Launch
+from airflow_cloudsched.ledger import charges
+from airflow_cloudsched.ledger.tables import EndKind, OrderRow, PoolRow, VMRow
+from airflow_cloudsched.runners.base import Order, Runner
 
 
 def not_gone(session: Session, pool_id: str) -> list[VMRow]:
@@ -14,11 +18,56 @@ def not_gone(session: Session, pool_id: str) -> list[VMRow]:
     return list(session.scalars(query.order_by(VMRow.number)))
 
 
+def all_ended(session: Session, pool_id: str) -> bool:
+    """A VM that is kept for debugging is not waited for."""
+    return all(vm.state == "kept" for vm in not_gone(session, pool_id))
+
+
+def intend(session: Session, pool: PoolRow, launch: Launch, now: float) -> None:
+    """Nothing happens if another pool has taken the money meanwhile; the next step sees that."""
+    number = (session.scalar(select(func.max(VMRow.number)).filter_by(pool_id=pool.id)) or 0) + 1
+    vm = VMRow(
+        id=f"{pool.id}-{number}",
+        pool_id=pool.id,
+        number=number,
+        site_id=pool.site_id,
+        budget_id=pool.budget_id,
+        offer=launch.offer,
+        state="intended",
+        launch_reason=launch.reason,
+        requested_at=now,
+        paid_until=launch.paid_until,
+    )
+    charges.reserve(session, vm, launch.paid_until, now)
+
+
+def confirm_launch(session: Session, pool: PoolRow, vm: VMRow, at: float, now: float) -> None:
+    if vm.launched_at is None:
+        text = f"Launched {describe(vm, vm.site)} {vm.launch_reason}"
+        events.note(session, pool, now, "resize", text)
+        capacity.sight(session, vm, at, available=True)
+    vm.launched_at = at
+    if vm.state == "intended":
+        vm.state = "booting"
+
+
+def renew(session: Session, runner: Runner, vm: VMRow, paid_until: float, now: float) -> None:
+    if charges.reserve(session, vm, paid_until, now):
+        order(session, vm, runner.lease_order(vm.lease_end))
+
+
 def order(session: Session, vm: VMRow, body: Order) -> None:
     vm.last_order += 1
     session.add(OrderRow(vm_id=vm.id, number=vm.last_order, body=dict(body)))
 
 
-def retire(vm: VMRow, reason: str) -> None:
+def retire(vm: VMRow, kind: EndKind, reason: str) -> None:
     """There is no way back from here, so a stepper that ends the VM late does no harm."""
-    vm.state, vm.end_reason = "ending", reason.replace("\0", "")
+    vm.state, vm.end_kind, vm.end_reason = "ending", kind, reason.replace("\0", "")
+
+
+def release(session: Session, pool: PoolRow, vm: VMRow, reason: str, now: float) -> None:
+    if vm.state == "ready" and not vm.revoked:
+        capacity.sight(session, vm, now, available=True)
+    retire(vm, "released", reason)
+    events.note(session, pool, now, "resize", f"Released {vm.name}: {reason}")

@@ -30,7 +30,7 @@ def wind_down_run(controller: Controller, dag_id: str, run_id: str, why: str, as
                 pool_id
                 for pool_id in pools
                 if session.get_one(PoolRow, pool_id).state == "closed"
-                and vms.not_gone(session, pool_id)
+                and not vms.all_ended(session, pool_id)
             ]
         if pools:
             time.sleep(_PAUSE_S)

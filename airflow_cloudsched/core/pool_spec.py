@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from airflow_cloudsched.core.offers import Needs
+from airflow_cloudsched.core.rehearsals import RandomRevocations, Revocation
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,27 @@ class TaskSpec:
 
 
 @dataclass(frozen=True)
+class SpotSpec:
+    """What a spot task adds. It is a pool with one job, steered by the spot policy."""
+
+    needs: Needs
+    runtime: float | None = None  # on any type
+    runtimes: dict[str, float] = field(default_factory=dict)  # or on each
+    finish_by: float | None = None
+    checkpoint: str | None = None
+    checkpoint_every: float = 600.0
+    checkpoint_signal: str | None = None
+    keep_checkpoint: bool = False
+    resume_from: str | None = None
+    resume_changed: bool = False
+    max_revocations: int = 100
+    rehearsals: tuple[Revocation, ...] | RandomRevocations = ()
+    keep_vm_s: float | None = None
+    series_of_tries: int = 0  # a clear starts a new one; a retry does not
+    started_at: float = 0.0  # of that series
+
+
+@dataclass(frozen=True)
 class PoolSpec:
     tasks: tuple[TaskSpec, ...]  # parents first
     max_vms: int = 32
@@ -37,3 +59,5 @@ class PoolSpec:
     finish_within: float | None = None
     lease_s: float = 1200.0
     poll_s: float = 2.0
+    spot: bool = False
+    spot_task: SpotSpec | None = None

@@ -23,6 +23,7 @@ class Cap:
     per: Period
     charges: ColumnElement[bool]
     budget: str | None = None
+    held: Money = 0  # by other pools
 
     def within(self, at: float) -> ColumnElement[bool]:
         start, end = window(self.per, at)
@@ -42,8 +43,11 @@ def declare(session: Session, budget: Budget, dag_id: str, *, pretend: bool) -> 
 
 
 def withdraw_others(session: Session, dag_id: str, named: Collection[str]) -> None:
-    """Drop a DAG's limits on the budgets that it no longer names."""
-    others = select(BudgetRow.id).where(BudgetRow.name.not_in(named))
+    """Drop a DAG's limits on the budgets that it no longer names, and no run of it still uses."""
+    in_use = select(PoolRow.budget_id).where(PoolRow.dag_id == dag_id, PoolRow.state != "closed")
+    others = select(BudgetRow.id).where(
+        BudgetRow.name.not_in(named), BudgetRow.id.not_in(in_use.where(PoolRow.budget_id > 0))
+    )
     session.execute(
         delete(LimitRow).where(LimitRow.dag_id == dag_id, LimitRow.budget_id.in_(others))
     )
@@ -55,7 +59,7 @@ def limits(session: Session, budget_id: int) -> list[LimitRow]:
     return list(session.scalars(query.order_by(LimitRow.amount, LimitRow.dag_id)))
 
 
-def caps(session: Session, pool: PoolRow, budget_id: int | None) -> Iterator[Cap]:
+def caps(session: Session, pool: PoolRow, budget_id: int | None, now: float) -> Iterator[Cap]:
     """The pool's max_cost, and the budget's lowest limit for each kind of period."""
     if pool.max_cost is not None:
         label = f"max_cost ({show(pool.max_cost)})"
@@ -63,11 +67,13 @@ def caps(session: Session, pool: PoolRow, budget_id: int | None) -> Iterator[Cap
     if budget_id is None:
         return
     name = session.get_one(BudgetRow, budget_id).name
+    others = select(func.sum(PoolRow.held)).filter_by(budget_id=budget_id, state="open")
+    held = int(session.scalar(others.where(PoolRow.id != pool.id, PoolRow.held_until > now)) or 0)
     lowest = {limit.per: limit for limit in reversed(limits(session, budget_id))}
     for limit in lowest.values():
         whose = "" if limit.dag_id == pool.dag_id else f", set by DAG {limit.dag_id!r}"
         label = f"budget {name!r} ({show_limit(limit.amount, limit.per)}{whose})"
-        yield Cap(label, limit.amount, limit.per, ChargeRow.budget_id == budget_id, name)
+        yield Cap(label, limit.amount, limit.per, ChargeRow.budget_id == budget_id, name, held)
 
 
 def committed(session: Session, charges: ColumnElement[bool]) -> Money:
@@ -91,14 +97,22 @@ def spent_and_reserved(
 
 def balances(session: Session, pool: PoolRow, now: float) -> list[Balance]:
     """Every limit on the pool in the present period, the one with the least left first."""
-    found = [
-        Balance(
-            cap.label,
-            cap.amount,
-            *spent_and_reserved(session, cap.within(now), now),
-            cap.budget,
-            cap.per,
-        )
-        for cap in caps(session, pool, pool.budget_id)
-    ]
+    found = []
+    for cap in caps(session, pool, pool.budget_id, now):
+        spent, reserved = spent_and_reserved(session, cap.within(now), now)
+        found.append(Balance(cap.label, cap.amount, spent, reserved + cap.held, cap.budget, cap.per))
     return sorted(found, key=lambda balance: balance.left)
+
+
+def lock(session: Session, budget_id: int | None) -> None:
+    """Keep other pools from the budget's money until the transaction ends."""
+    if budget_id is not None:
+        session.execute(select(BudgetRow.id).filter_by(id=budget_id).with_for_update())
+
+
+def hold(session: Session, pool: PoolRow, amount: Money, until: float, now: float) -> None:
+    """Keep `amount`, counting the pool's own leases, from other pools; or as much as is free."""
+    lock(session, pool.budget_id)
+    leased = spent_and_reserved(session, ChargeRow.pool_id == pool.id, now)[1]
+    free = min(balance.free for balance in balances(session, pool, now))
+    pool.held, pool.held_until = max(0, min(amount - leased, free)), until

@@ -10,23 +10,22 @@ from sqlalchemy.orm import Session
 
 from airflow_cloudsched.core.budget import split_by_day, window
 from airflow_cloudsched.core.money import Money
-from airflow_cloudsched.ledger.budgets import Cap, caps, committed
+from airflow_cloudsched.ledger.budgets import Cap, caps, committed, lock
 from airflow_cloudsched.ledger.locks import lock_pool
-from airflow_cloudsched.ledger.tables import BudgetRow, ChargeRow, VMRow
+from airflow_cloudsched.ledger.tables import ChargeRow, VMRow
 
 
-def reserve(session: Session, vm: VMRow, paid_until: float) -> bool:
+def reserve(session: Session, vm: VMRow, paid_until: float, now: float) -> bool:
     """Pay for a VM, new or known, up to `paid_until`, from every limit or from none.
 
     The locks are held until the transaction ends, so no two reservations see the same money.
     """
     pool = lock_pool(session, vm.pool_id)
-    if vm.budget_id is not None:
-        session.execute(select(BudgetRow.id).filter_by(id=vm.budget_id).with_for_update())
+    lock(session, vm.budget_id)
     paid_until = max(paid_until, vm.paid_until)
     wanted = _charges(vm, vm.requested_at, vm.requested_at, _covered(vm, paid_until), "reserved")
     held = list(session.scalars(select(ChargeRow).filter_by(vm_id=vm.id)))
-    if not all(_fits(session, cap, held, wanted) for cap in caps(session, pool, vm.budget_id)):
+    if not all(_fits(session, cap, held, wanted) for cap in caps(session, pool, vm.budget_id, now)):
         return False
     vm.paid_until = paid_until
     session.add(vm)
@@ -90,7 +89,7 @@ def _fits(session: Session, cap: Cap, held: list[ChargeRow], wanted: list[Charge
         for charge in charges:
             extra[window(cap.per, charge.starts)[0]] += sign * charge.amount
     return all(
-        amount <= 0 or committed(session, cap.within(period)) + amount <= cap.amount
+        amount <= 0 or committed(session, cap.within(period)) + cap.held + amount <= cap.amount
         for period, amount in extra.items()
     )
 

@@ -25,7 +25,20 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 from airflow_cloudsched.core.budget import Period
 from airflow_cloudsched.core.offers import Offer
 from airflow_cloudsched.core.pool_spec import Copy, PoolSpec
-from airflow_cloudsched.runners.base import JobSpec, Result
+from airflow_cloudsched.runners.base import Checkpoint, JobSpec, Result
+
+
+EndKind = Literal[
+    "released",
+    "revoked",
+    "rehearsed",
+    "no_capacity",
+    "never_booted",
+    "init_failed",
+    "silent",
+    "lapsed",
+    "lost",
+]
 
 
 class AsJson(TypeDecorator[Any]):
@@ -111,6 +124,7 @@ class PoolRow(Row):
     dag_id: Mapped[str]
     run_id: Mapped[str]
     name: Mapped[str]
+    kind: Mapped[Literal["pool", "spot"]]
     site_id: Mapped[str] = mapped_column(ForeignKey(SiteRow.id))
     budget_id: Mapped[int | None] = mapped_column(ForeignKey(BudgetRow.id))
     max_cost: Mapped[int | None] = mapped_column(BigInteger)
@@ -124,6 +138,9 @@ class PoolRow(Row):
     created_at: Mapped[float]
     opened_at: Mapped[float]  # the last time
     closed_at: Mapped[float | None]
+    # Money of its budget that no other pool may take, so that it can finish on-demand.
+    held: Mapped[int] = mapped_column(BigInteger, default=0)
+    held_until: Mapped[float] = mapped_column(default=0.0)
     boot_failures: Mapped[int] = mapped_column(default=0)  # in a row
     epoch: Mapped[int] = mapped_column(default=0)
     locked_until: Mapped[float] = mapped_column(default=0.0)
@@ -168,7 +185,7 @@ class VMRow(Row):
     site_id: Mapped[str] = mapped_column(ForeignKey(SiteRow.id))
     budget_id: Mapped[int | None] = mapped_column(ForeignKey(BudgetRow.id))
     offer: Mapped[Offer] = mapped_column(AsJson(Offer))
-    state: Mapped[Literal["intended", "booting", "ready", "ending", "gone"]] = mapped_column(
+    state: Mapped[Literal["intended", "booting", "ready", "kept", "ending", "gone"]] = mapped_column(
         index=True
     )
     requested_at: Mapped[float]
@@ -176,6 +193,9 @@ class VMRow(Row):
     launched_at: Mapped[float | None]  # as the cloud reports it
     ready_at: Mapped[float | None]
     ended_at: Mapped[float | None]
+    launch_reason: Mapped[str | None]
+    revoked_at: Mapped[float | None]  # when its notice says that it will go
+    end_kind: Mapped[EndKind | None]
     end_reason: Mapped[str | None]
     heartbeat: Mapped[float | None]  # by the VM's clock
     heard_at: Mapped[float | None]  # by ours
@@ -195,6 +215,26 @@ class VMRow(Row):
     @property
     def serving(self) -> bool:
         return self.state in ("intended", "booting", "ready")
+
+    @property
+    def revoked(self) -> bool:
+        """For real or in a rehearsal, and from the moment of its notice."""
+        return self.revoked_at is not None or self.end_kind in ("revoked", "rehearsed")
+
+
+class SightingRow(Row):
+    """What a launch or a revocation showed of a cloud's capacity. Every run learns from these."""
+
+    __tablename__ = "cloudsched_sightings"
+    __table_args__ = (Index(None, "site_id", "at"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    site_id: Mapped[str] = mapped_column(ForeignKey(SiteRow.id))
+    instance_type: Mapped[str]
+    zone: Mapped[str]
+    market: Mapped[str]
+    at: Mapped[float]
+    available: Mapped[bool]
 
 
 class OrderRow(Row):
@@ -237,6 +277,7 @@ class JobRow(Row):
     spec: Mapped[JobSpec] = mapped_column(AsJson(JobSpec), deferred=True)
     asks: Mapped[Copy] = mapped_column(AsJson(Copy))
     locations: Mapped[dict[str, Any]] = mapped_column(deferred=True)  # of outputs, by path
+    fingerprint: Mapped[str]  # of its command, code and inputs
     deadline: Mapped[float | None]
     state: Mapped[Literal["queued", "running", "done", "failed", "cancelled"]]
     failure: Mapped[str | None]  # the class of error
@@ -260,14 +301,40 @@ class AttemptRow(Row):
     job_id: Mapped[str] = mapped_column(ForeignKey(JobRow.id), index=True)
     number: Mapped[int]
     vm_id: Mapped[str] = mapped_column(ForeignKey(VMRow.id), index=True)
-    state: Mapped[Literal["running", "cancelling", "ended", "lost"]]
+    state: Mapped[Literal["running", "draining", "cancelling", "ended", "moved", "lost"]]
     started_at: Mapped[float]  # when it was ordered, until its result says better
     ended_at: Mapped[float | None]
     result: Mapped[Result | None] = mapped_column(AsJson(Result), deferred=True)
+    command_started: Mapped[float | None]
+    progress: Mapped[float | None]  # the job's own number
+    started_from: Mapped[float] = mapped_column(default=0.0)  # the work that it restored
+    restored: Mapped[int | None]  # that checkpoint's number
+    checkpoints: Mapped[int] = mapped_column(default=0)
+    saved_s: Mapped[float] = mapped_column(default=0.0)  # its running time that they hold
     logged: Mapped[int] = mapped_column(default=0)  # see control.job_log
 
     job: Mapped[JobRow] = relationship(back_populates="attempts")
     vm: Mapped[VMRow] = relationship()
+
+    def ran_s(self, now: float) -> float:
+        """How long its command ran, or has run."""
+        start = self.command_started
+        return 0.0 if start is None else max(0.0, (self.ended_at or now) - start)
+
+
+class CheckpointRow(Row):
+    """Only a pool's newest is sure to be whole in the store."""
+
+    __tablename__ = "cloudsched_checkpoints"
+
+    pool_id: Mapped[str] = mapped_column(ForeignKey(PoolRow.id), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    attempt_id: Mapped[str] = mapped_column(ForeignKey(AttemptRow.id))
+    state: Mapped[Literal["unfinished", "finished", "deleted"]]  # the first two, of its job
+    done: Mapped[float]
+    saved: Mapped[Checkpoint] = mapped_column(AsJson(Checkpoint))
+
+    attempt: Mapped[AttemptRow] = relationship()
 
 
 class FileRow(Row):

@@ -1,0 +1,67 @@
+"""Record what launches and revocations show of a cloud's capacity, and read it back."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from airflow_cloudsched.core.offers import Offer
+from airflow_cloudsched.core.spot_state import Place, Sighting
+from airflow_cloudsched.ledger.tables import PoolRow, SightingRow, VMRow
+
+_MEMORY_S = 30 * 86_400
+_MOST_SIGHTINGS = 2000
+_AVOID_S = {"spot": 600.0, "on-demand": 60.0}
+
+
+def sight(session: Session, vm: VMRow, at: float, *, available: bool) -> None:
+    if vm.offer.spot or not available:
+        session.add(
+            SightingRow(
+                site_id=vm.site_id,
+                instance_type=vm.offer.instance_type,
+                zone=vm.offer.zone,
+                market=vm.offer.market,
+                at=at,
+                available=available,
+            )
+        )
+
+
+def lately_short(session: Session, pool: PoolRow, now: float) -> set[Offer]:
+    """The pool's offers that have just refused a launch, or revoked a VM."""
+    query = select(SightingRow).filter_by(site_id=pool.site_id, available=False)
+    short = {
+        (row.instance_type, row.zone, row.market)
+        for row in session.scalars(query.where(SightingRow.at > now - max(_AVOID_S.values())))
+        if row.at > now - _AVOID_S[row.market]
+    }
+    return {each for each in pool.offers if (each.instance_type, each.zone, each.market) in short}
+
+
+def spot_sightings(
+    session: Session, pool: PoolRow, fleet: list[VMRow], now: float
+) -> dict[Place, list[Sighting]]:
+    """The site's history, with what only this pool knows: its live VMs and its rehearsals."""
+    types = {offer.instance_type for offer in pool.offers}
+    row = SightingRow
+    query = select(row.instance_type, row.zone, row.at, row.available).where(
+        row.site_id == pool.site_id,
+        row.market == "spot",
+        row.at > now - _MEMORY_S,
+        row.instance_type.in_(types),
+    )
+    found: dict[Place, list[Sighting]] = defaultdict(list)
+    newest = session.execute(query.order_by(row.id.desc()).limit(_MOST_SIGHTINGS)).all()
+    for instance_type, zone, at, available in reversed(newest):
+        found[instance_type, zone].append(Sighting(at, available))
+    for vm in fleet:
+        place = found[vm.offer.instance_type, vm.offer.zone] if vm.offer.spot else []
+        if vm.end_kind == "rehearsed":
+            gone = min(now, vm.ended_at or now)
+            place += [Sighting(gone, True), Sighting(gone, False)]
+        elif vm.state in ("booting", "ready"):
+            place.append(Sighting(now, not vm.revoked))
+    return {place: sorted(seen, key=lambda each: each.at) for place, seen in found.items()}

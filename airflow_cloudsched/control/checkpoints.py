@@ -1,0 +1,128 @@
+"""A spot task's checkpoints in the ledger: which there are, and which one to go on from."""
+
+from __future__ import annotations
+
+from sqlalchemy import func, select, update
+from sqlalchemy.orm import Session
+
+from airflow_cloudsched.control import events
+from airflow_cloudsched.control.controller import Controller
+from airflow_cloudsched.control.phrases import count
+from airflow_cloudsched.core.durations import show_duration
+from airflow_cloudsched.core.pool_spec import SpotSpec
+from airflow_cloudsched.core.sizes import show_size
+from airflow_cloudsched.core.work_done import Stretch, done_after
+from airflow_cloudsched.errors import BadInput
+from airflow_cloudsched.ledger.locks import lock_pool
+from airflow_cloudsched.ledger.tables import AttemptRow, CheckpointRow, JobRow, PoolRow, SiteRow
+from airflow_cloudsched.runners.base import Checkpoint
+
+
+def series(pool_id: str) -> str:
+    return f"checkpoints/{pool_id}/"
+
+
+def spot_spec(pool: PoolRow) -> SpotSpec:
+    assert pool.spec.spot_task is not None
+    return pool.spec.spot_task
+
+
+def predicted_runtimes(pool: PoolRow) -> dict[str, float]:
+    spec = spot_spec(pool)
+    if spec.runtime is None:
+        return dict(spec.runtimes)
+    return {offer.instance_type: spec.runtime for offer in pool.offers}
+
+
+def record(
+    session: Session, pool: PoolRow, attempt: AttemptRow, saved: Checkpoint, now: float
+) -> None:
+    last = session.scalar(select(func.max(CheckpointRow.number)).filter_by(pool_id=pool.id))
+    number = (last or 0) + 1
+    stretch = Stretch(
+        attempt.vm.offer.instance_type, attempt.started_from, saved.ran_s, saved.progress
+    )
+    session.add(
+        CheckpointRow(
+            pool_id=pool.id,
+            number=number,
+            attempt_id=attempt.id,
+            state="unfinished",
+            done=done_after(stretch, predicted_runtimes(pool)),
+            saved=saved,
+        )
+    )
+    attempt.checkpoints, attempt.saved_s = attempt.checkpoints + 1, saved.ran_s
+    text = (
+        f"Saved checkpoint {number} ({count(saved.files, 'file')}, {show_size(saved.size)});"
+        f" uploaded {show_size(saved.uploaded)} in {show_duration(saved.upload_s)}"
+    )
+    events.note(session, pool, now, "plan", text)
+
+
+def newest(session: Session, pool_id: str, fingerprint: str | None = None) -> CheckpointRow | None:
+    query = select(CheckpointRow).where(
+        CheckpointRow.pool_id == pool_id, CheckpointRow.state != "deleted"
+    )
+    if fingerprint is not None:
+        query = query.join(AttemptRow).join(JobRow).where(JobRow.fingerprint == fingerprint)
+    return session.scalar(query.order_by(CheckpointRow.number.desc()).limit(1))
+
+
+def to_resume(session: Session, pool: PoolRow, fingerprint: str) -> CheckpointRow | None:
+    """The task's own newest in this run, or else the one that `resume_from` names."""
+    spec = spot_spec(pool)
+    if spec.checkpoint is None:
+        return None
+    own = newest(session, pool.id, None if spec.resume_changed else fingerprint)
+    if own is not None and own.state == "unfinished":
+        return own
+    earlier = _earlier_pool(session, pool)
+    return None if earlier is None else newest(session, earlier.id)
+
+
+def check_resume_from(
+    controller: Controller, session: Session, pool: PoolRow, fingerprint: str
+) -> None:
+    spec, found = spot_spec(pool), to_resume(session, pool, fingerprint)
+    if not spec.resume_from or (found is not None and found.pool_id == pool.id):
+        return
+    whose = f"resume_from names the run {spec.resume_from!r}, but"
+    if found is None:
+        raise BadInput(
+            f"{whose} task {pool.name!r} has no checkpoint there. One is kept after a failure,"
+            " and after a success only with keep_checkpoint=True."
+        )
+    if session.get_one(PoolRow, found.pool_id).state == "open":
+        raise BadInput(f"{whose} task {pool.name!r} is still running there")
+    if controller.connect(found.attempt.vm.site).store.url != controller.connect(pool.site).store.url:
+        raise BadInput(f"{whose} its checkpoint is in another connection's store")
+    if found.attempt.job.fingerprint != fingerprint and not spec.resume_changed:
+        raise BadInput(
+            f"{whose} its checkpoint was saved under another command, code or input files."
+            " If it still applies, add resume_changed=True."
+        )
+
+
+def finish(session: Session, pool_id: str) -> None:
+    """The job has succeeded, so a task that is cleared now starts afresh."""
+    unfinished = update(CheckpointRow).filter_by(pool_id=pool_id, state="unfinished")
+    session.execute(unfinished.values(state="finished"))
+
+
+def discard(controller: Controller, pool_id: str) -> None:
+    """The ledger forgets first, so that nobody is sent to a checkpoint that is half deleted."""
+    with controller.ledger.write() as session:
+        pool = lock_pool(session, pool_id)
+        if pool.state == "open":
+            return  # it was cleared, and is running again
+        session.execute(update(CheckpointRow).filter_by(pool_id=pool_id).values(state="deleted"))
+        site = session.get_one(SiteRow, pool.site_id)
+    controller.connect(site).store.delete(series(pool_id))
+
+
+def _earlier_pool(session: Session, pool: PoolRow) -> PoolRow | None:
+    run_id = spot_spec(pool).resume_from
+    if not run_id or run_id == pool.run_id:
+        return None
+    return session.scalar(select(PoolRow).filter_by(dag_id=pool.dag_id, run_id=run_id, name=pool.name))

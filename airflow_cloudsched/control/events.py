@@ -49,10 +49,11 @@ def since(session: Session, pool_id: str, event_id: int) -> list[EventRow]:
 def narrate(ledger: Ledger, pool_id: str) -> None:
     """Log the events that no task has logged yet."""
     with ledger.read() as session:
-        events = since(session, pool_id, session.get_one(PoolRow, pool_id).logged_event)
+        if not since(session, pool_id, session.get_one(PoolRow, pool_id).logged_event):
+            return
+    with ledger.write() as session:
+        pool = lock_pool(session, pool_id)
+        events = since(session, pool_id, pool.logged_event)
+        pool.logged_event = events[-1].id if events else pool.logged_event
     for event in events:
         log.log(logging.WARNING if event.kind == "warning" else logging.INFO, "%s", event.text)
-    if events:
-        with ledger.write() as session:
-            pool = lock_pool(session, pool_id)
-            pool.logged_event = max(pool.logged_event, events[-1].id)

@@ -98,7 +98,9 @@ def show_meter(session: Session, pool: PoolRow, snapshot: Snapshot, plan: Plan) 
             pool.expected_cost = spent + plan.cost
         expected = max(spent, pool.expected_cost or 0)
         rest = f"expect {show(expected)}, ending {moment(max(now, plan.end), now)}"
-    counts = f"{count(size, 'VM')} | {done} of {count(total, 'job')} done"
+    failed = snapshot.outlook.failed_jobs
+    counts = f"{count(size, 'VM')} | {done} of {count(total + failed, 'job')} done"
+    counts += f", {failed} failed" if failed else ""
     events.meter(session, pool, now, cost, counts, rest)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from dataclasses import dataclass
+from itertools import takewhile
 
 from sqlalchemy import update
 
@@ -45,28 +46,29 @@ def follow(controller: Controller, job_id: str) -> JobEnd | None:
 
 def _log_attempt(controller: Controller, attempt: AttemptRow, site: SiteRow, job: JobRow) -> bool:
     """Return whether the attempt has no more to say."""
-    vm, logged = attempt.vm, attempt.logged
-    runner = controller.connect(site).runner
-    if not logged:
-        log.info("Running on %s", describe(vm, site))
-        logged = 1
-    for _ in range(_CHUNKS_AT_ONCE):
-        chunk = runner.output(attempt.id, logged - 1)
-        if chunk is None:
-            if attempt.state == "lost" and job.active:
-                log.warning(
-                    "Lost %s: %s. The job is queued again, and uses no Airflow retry.",
-                    vm.name,
-                    vm.end_reason or "it ended",
-                )
-            if attempt.state in ("ended", "lost") or not job.active:
-                logged = _ALL_LOGGED
-            break
+    runner, first = controller.connect(site).runner, max(0, attempt.logged - 1)
+    read = (runner.output(attempt.id, first + number) for number in range(_CHUNKS_AT_ONCE))
+    chunks = [chunk or "" for chunk in takewhile(lambda chunk: chunk is not None, read)]
+    over = len(chunks) < _CHUNKS_AT_ONCE and (attempt.ended_at is not None or not job.active)
+    logged = _ALL_LOGGED if over else 1 + first + len(chunks)
+    if logged == attempt.logged or not _claim(controller, attempt, logged):
+        return False
+    if not attempt.logged:
+        log.info("Running on %s", describe(attempt.vm, site))
+    for chunk in chunks:
         for line in chunk.removesuffix("\n").split("\n"):
             output_log.info("%s", line)
-        logged += 1
-    if logged != attempt.logged:
-        with controller.ledger.write() as session:
-            mine = update(AttemptRow).filter_by(id=attempt.id, logged=attempt.logged)
-            session.execute(mine.values(logged=logged))
-    return logged == _ALL_LOGGED
+    if over and attempt.state == "lost" and job.active:
+        log.warning(
+            "Lost %s: %s. The job is queued again, and uses no Airflow retry.",
+            attempt.vm.name,
+            attempt.vm.end_reason or "it ended",
+        )
+    return over
+
+
+def _claim(controller: Controller, attempt: AttemptRow, logged: int) -> bool:
+    """Only one of two copies of a trigger gets to log a line."""
+    mine = update(AttemptRow).filter_by(id=attempt.id, logged=attempt.logged)
+    with controller.ledger.write() as session:
+        return session.connection().execute(mine.values(logged=logged)).rowcount == 1

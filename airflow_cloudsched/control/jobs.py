@@ -107,8 +107,9 @@ def located(job: JobRow, result: Result) -> list[tuple[str, StoredFile]]:
 def forget_outputs(session: Session, pool: PoolRow, instance: Instance) -> None:
     """A task that runs again, or no longer runs, must not leave old files for others to read."""
     task_id, map_index = instance
-    mine = delete(FileRow).filter_by(dag_id=pool.dag_id, run_id=pool.run_id)
-    session.execute(mine.filter_by(task_id=task_id, map_index=map_index))
+    its = {"dag_id": pool.dag_id, "run_id": pool.run_id, "task_id": task_id, "map_index": map_index}
+    ran_here = select(JobRow.id).filter_by(pool_id=pool.id, **its).exists()
+    session.execute(delete(FileRow).filter_by(**its).where(ran_here))
 
 
 def _keep_outputs(session: Session, attempt: AttemptRow, result: Result) -> None:

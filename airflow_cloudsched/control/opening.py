@@ -160,9 +160,9 @@ def _declare_budget(session: Session, pool: PoolRow, request: PoolRequest) -> li
     """Return a line for the log if DAGs disagree on the limit."""
     budget = request.budget
     named = [*request.other_budgets, *([budget.name] if budget else [])]
+    pool.budget_id = None
     budgets.withdraw_others(session, pool.dag_id, named)
     if budget is None:
-        pool.budget_id = None
         return []
     pool.budget_id = budgets.declare(session, budget, pool.dag_id, pretend=request.site.pretend)
     limits = budgets.limits(session, pool.budget_id)

@@ -12,19 +12,12 @@ from sqlalchemy.orm import Session
 from airflow_cloudsched.control import jobs, task_records, vms
 from airflow_cloudsched.core.budget import Balance
 from airflow_cloudsched.core.offers import Offer
-from airflow_cloudsched.core.outlook import Instance, Outlook, Progress, Stage, look_ahead, name_of
+from airflow_cloudsched.core.outlook import Instance, Outlook, Progress, look_ahead, name_of
 from airflow_cloudsched.core.pool_state import VM, PoolRules, PoolState
 from airflow_cloudsched.ledger import budgets
 from airflow_cloudsched.ledger.tables import AttemptRow, JobRow, PoolRow, TaskRow, VMRow
 
 HANDOVER_S = 6.0  # Airflow resumes and ends one task, then schedules and starts the next
-_STAGES: dict[str, Stage] = {
-    "waiting": "waiting",
-    "running": "running",
-    "done": "done",
-    "failed": "dropped",
-    "skipped": "dropped",
-}
 
 
 @dataclass(frozen=True)
@@ -94,7 +87,7 @@ def _progress(session: Session, pool: PoolRow) -> tuple[dict[Instance, Progress]
         instance: (
             _job_progress(row, latest.get(instance))
             if row.task_id in ours
-            else Progress(_STAGES[row.state], row.since, row.seconds)
+            else Progress(row.state, row.since, row.seconds)
         )
         for instance, row in task_records.records(session, pool.id).items()
     }
@@ -120,7 +113,7 @@ def _progress(session: Session, pool: PoolRow) -> tuple[dict[Instance, Progress]
 def _job_progress(task: TaskRow, job: JobRow | None) -> Progress:
     asks = job.asks if job else None
     if task.state != "running":
-        return Progress(_STAGES[task.state], task.since, task.seconds, copy=asks)
+        return Progress(task.state, task.since, task.seconds, copy=asks)
     if job is None or job.ended_at is None or job.submitted_at < task.since:
         return Progress("waiting", task.since, copy=asks)
     if job.state == "done":

@@ -42,11 +42,14 @@ def synchronise(
         if state == "queued":
             state = "running" if row is not None and row.state == "running" else "waiting"
         _update(session, pool, instance, row, state, now)
-    for row in known.values():
+    for instance, row in known.items():
         if row.since < seen_at:  # the stand-in of a map that has expanded, or a deleted task
             session.delete(row)
+            jobs.forget_outputs(session, pool, instance)
     for job in jobs.active(session, pool.id):
-        if job.submitted_at < seen_at and seen.get((job.task_id, job.map_index)) != "running":
+        # dag.test() calls a deferred task queued. A cleared one's next try cancels the old job.
+        wanted = seen.get((job.task_id, job.map_index)) in ("running", "queued")
+        if job.submitted_at < seen_at and not wanted:
             jobs.cancel(job, now, "its task was cleared or ended")
     pool.synced_at = now
 
@@ -73,7 +76,7 @@ def _update(
         session.add(row)
     elif row.state == state:
         return row
-    if state == "skipped" and row.state is not None:
+    if row.state == "done" and state in ("waiting", "skipped"):
         jobs.forget_outputs(session, pool, instance)
     if state != "done":
         row.seconds = None

@@ -12,11 +12,12 @@ from pathlib import Path
 from sqlalchemy import func, select
 from sqlalchemy.orm import joinedload
 
+from airflow_cloudsched.agent import tree
 from airflow_cloudsched.control import jobs
 from airflow_cloudsched.control.controller import Controller
 from airflow_cloudsched.core.files import FileRef, rebase
 from airflow_cloudsched.core.outlook import Instance, name_of
-from airflow_cloudsched.errors import BadInput
+from airflow_cloudsched.errors import BadInput, JobFailed
 from airflow_cloudsched.ledger.tables import FileRow, JobRow, PoolRow
 from airflow_cloudsched.runners.base import StoredFile
 from airflow_cloudsched.stores.base import Store
@@ -55,9 +56,7 @@ def fetch_outputs(controller: Controller, job_id: str) -> dict[str, str]:
     places: dict[str, str] = {}
     for name, file in files:
         if name.startswith("/"):
-            store.download(file.key, Path(name))
-            if file.executable:
-                Path(name).chmod(Path(name).stat().st_mode | stat.S_IXUSR)
+            _to_host(store, file, Path(name))
         for path, location in locations.items():
             if path not in places and rebase(file.path, path, path):
                 key = file.key.removesuffix(file.path) + path.rstrip("/")
@@ -67,14 +66,32 @@ def fetch_outputs(controller: Controller, job_id: str) -> dict[str, str]:
 
 def _from_host(store: Store, ref: FileRef) -> Iterator[StoredFile]:
     top = Path(ref.location)
-    for source in sorted(top.rglob("*")) if top.is_dir() else [top]:
-        if source.is_file():
-            with source.open("rb") as content:
+    if not os.path.lexists(top):
+        return
+    try:
+        for entry in tree.walk(top.parent, top.name, confined=False):
+            if entry.is_folder:
+                continue
+            with (top.parent / entry.name).open("rb") as content:
                 key = f"inputs/{hashlib.file_digest(content, 'sha256').hexdigest()}"
             if not store.exists(key):
-                store.upload(source, key)
-            path = rebase(source.as_posix(), top.as_posix(), ref.path) or ref.path
-            yield StoredFile(path, key, source.stat().st_size, os.access(source, os.X_OK))
+                store.upload(top.parent / entry.name, key)
+            path = rebase(entry.name, top.name, ref.path) or ref.path
+            yield StoredFile(path, key, entry.size, entry.executable)
+    except (tree.BadFile, OSError) as error:
+        raise JobFailed(f"the input {ref.location!r} could not be sent: {error}") from error
+
+
+def _to_host(store: Store, file: StoredFile, target: Path) -> None:
+    try:
+        store.download(file.key, target)
+        if file.executable:
+            target.chmod(target.stat().st_mode | stat.S_IXUSR)
+    except OSError as error:
+        raise JobFailed(
+            f"the output {file.path!r} could not be copied to {target}: {error}."
+            f" It is kept at {store.locate(file.key)}"
+        ) from error
 
 
 def _from_run(

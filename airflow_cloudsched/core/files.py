@@ -88,6 +88,7 @@ def _default_path(location: str) -> str:
 def rebase(name: str, old: str, new: str) -> str | None:
     """Move `name` from under `old` to under `new`. None if it is not `old` or inside it."""
     old, new = old.rstrip("/"), new.rstrip("/")
+    name = name.rstrip("/")
     return new + name.removeprefix(old) if name == old or name.startswith(f"{old}/") else None
 
 

@@ -12,13 +12,13 @@ from airflow_cloudsched.core.pool_state import Running
 from airflow_cloudsched.core.workflow import Task, Workflow
 
 Instance = tuple[str, int]  # task id, and map index or -1
-Stage = Literal["waiting", "ready", "running", "done", "dropped"]
+Stage = Literal["waiting", "ready", "running", "done", "failed", "skipped"]
 _BEYOND_LOST = 1.25  # a job that outran its prediction and was cut off needs longer still
 
 
 @dataclass(frozen=True)
 class Progress:
-    """Where one task instance stands. Dropped means that it failed or was skipped."""
+    """Where one task instance stands."""
 
     stage: Stage
     since: float
@@ -35,12 +35,13 @@ class Outlook:
     running: dict[str, Running] = field(default_factory=dict)
     ready: list[str] = field(default_factory=list)
     due: dict[str, float] = field(default_factory=dict)
+    failed_jobs: int = 0
 
     def workflow(self) -> Workflow:
         return Workflow(self.tasks)
 
     def count_jobs(self) -> tuple[int, int]:
-        """Jobs that are done, and jobs in all, leaving out those that will not run."""
+        """Jobs that are done, and jobs in all, leaving out those that failed or will not run."""
         jobs = [task.id for task in self.tasks if task.needs is not None]
         done = sum(self.finished.get(job) is not None for job in jobs)
         return done, done + sum(job not in self.finished for job in jobs)
@@ -87,7 +88,7 @@ def look_ahead(
         gates[spec.id] = _Gate(
             tuple(node for node in placed if node not in outlook.finished),
             max(each.since for each in placed.values()),
-            all(each.stage == "dropped" for each in placed.values()),
+            all(each.stage in ("failed", "skipped") for each in placed.values()),
         )
     return outlook
 
@@ -106,7 +107,7 @@ def _place(
     node, index = name_of(instance), instance[1]
     now = known or Progress("waiting", gate.since)
     if now.stage == "waiting" and gate.dropped:
-        now = Progress("dropped", gate.since)
+        now = Progress("skipped", gate.since)
     planned = spec.copies[index if 0 <= index < len(spec.copies) else 0]
     asked = now.copy or planned
     runtime = planned.runtime if asked.runtime is None else asked.runtime
@@ -115,8 +116,9 @@ def _place(
     # A trigger rule can start a task before its parents end; then they no longer hold it.
     parents = gate.nodes if now.stage == "waiting" else ()
     outlook.tasks.append(Task(node, parents, runtime, asked.needs, family=spec.id))
-    if now.stage in ("done", "dropped"):
+    if now.stage in ("done", "failed", "skipped"):
         outlook.finished[node] = now.seconds
+        outlook.failed_jobs += now.stage == "failed" and asked.needs is not None
     elif now.stage == "running":
         outlook.running[node] = Running(now.since, now.vm)
     elif now.stage == "ready":

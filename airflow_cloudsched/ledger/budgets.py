@@ -42,8 +42,11 @@ def declare(session: Session, budget: Budget, dag_id: str, *, pretend: bool) -> 
 
 
 def withdraw_others(session: Session, dag_id: str, named: Collection[str]) -> None:
-    """Drop a DAG's limits on the budgets that it no longer names."""
-    others = select(BudgetRow.id).where(BudgetRow.name.not_in(named))
+    """Drop a DAG's limits on the budgets that it no longer names, and no run of it still uses."""
+    in_use = select(PoolRow.budget_id).where(PoolRow.dag_id == dag_id, PoolRow.state != "closed")
+    others = select(BudgetRow.id).where(
+        BudgetRow.name.not_in(named), BudgetRow.id.not_in(in_use.where(PoolRow.budget_id > 0))
+    )
     session.execute(
         delete(LimitRow).where(LimitRow.dag_id == dag_id, LimitRow.budget_id.in_(others))
     )

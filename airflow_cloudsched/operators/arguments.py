@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Mapping
@@ -12,7 +13,7 @@ from typing import Any
 
 from airflow.sdk.definitions._internal.mixins import ResolveMixin
 
-from airflow_cloudsched.core.files import FileRef, is_template, read_refs
+from airflow_cloudsched.core.files import FileRef, is_template, read_refs, rebase
 from airflow_cloudsched.core.offers import Needs
 from airflow_cloudsched.core.sizes import parse_size
 from airflow_cloudsched.errors import BadInput
@@ -27,6 +28,7 @@ JOB_ARGUMENTS = (
     "memory",
     "expected_runtime",
 )
+LATER = object()  # stands for a value that comes when the task runs
 _TEMPLATED_COLLECTIONS = ("env", "input_files", "output_files")
 _ENV_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -47,7 +49,7 @@ def read_job(given: Mapping[str, Any], task_id: str, dag_folder: Path) -> JobArg
         return f"{argument} of task {task_id!r}"
 
     memory, code = given.get("memory"), given.get("code")
-    return JobArguments(
+    job = JobArguments(
         command=script(given["command"], named("command")) if "command" in given else None,
         code=None if code is None else _folder(code, named("code"), dag_folder),
         env=_environment(given.get("env"), named("env")),
@@ -59,6 +61,15 @@ def read_job(given: Mapping[str, Any], task_id: str, dag_folder: Path) -> JobArg
         ),
         expected_runtime=duration(given.get("expected_runtime"), named("expected_runtime")),
     )
+    for read, made in itertools.product(job.inputs, job.outputs):
+        if not read.on_host and rebase(read.path, made.path, made.location) == read.location.rstrip(
+            "/"
+        ):
+            raise BadInput(
+                f"task {task_id!r} forms a cycle: it reads {read.location!r}, and its output"
+                f" {made.location!r} would make that again. Give the output another name."
+            )
+    return job
 
 
 def known_now(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -104,7 +115,7 @@ def beside_dag(value: object, what: str, dag_folder: Path) -> Path:
 
 
 def _later(value: object) -> bool:
-    return isinstance(value, ResolveMixin)
+    return value is LATER or isinstance(value, ResolveMixin)
 
 
 def _folder(value: object, what: str, dag_folder: Path) -> Path:

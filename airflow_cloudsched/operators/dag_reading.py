@@ -14,7 +14,13 @@ from airflow_cloudsched.core.files import Declaration, infer_edges
 from airflow_cloudsched.core.outlook import name_of
 from airflow_cloudsched.core.pool_spec import Copy, TaskSpec
 from airflow_cloudsched.errors import BadInput
-from airflow_cloudsched.operators.arguments import JOB_ARGUMENTS, JobArguments, known_now, read_job
+from airflow_cloudsched.operators.arguments import (
+    JOB_ARGUMENTS,
+    LATER,
+    JobArguments,
+    known_now,
+    read_job,
+)
 from airflow_cloudsched.operators.pool_group import PoolGroup, dag_folder, enclosing_pool
 
 Operator = Any  # a BaseOperator or a MappedOperator
@@ -133,10 +139,13 @@ def _copies(task: Operator) -> list[JobArguments]:
 
 def _literal_expansions(value: object) -> list[Mapping[str, Any]]:
     """The arguments of each copy, or one stand-in if an XCom decides how many there are."""
-    unknown = {"command": "known when the task runs"}
+    unknown = {"command": LATER}
     if isinstance(value, list | tuple):
         return [each if isinstance(each, Mapping) else unknown for each in value] or [unknown]
-    if isinstance(value, Mapping) and all(isinstance(v, list | tuple) for v in value.values()):
-        rows = itertools.product(*value.values())
+    if isinstance(value, Mapping):
+        # An argument that an XCom fills stands for one value, so the map is at least this large.
+        rows = itertools.product(
+            *(each if isinstance(each, list | tuple) else [LATER] for each in value.values())
+        )
         return [dict(zip(value, row, strict=True)) for row in rows] or [unknown]
     return [unknown]

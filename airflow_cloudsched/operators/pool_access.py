@@ -21,6 +21,16 @@ def find(controller: Controller, context: Context) -> PoolRow | None:
         return find_pool(session, _key(context))
 
 
+def join(controller: Controller, context: Context) -> str:
+    """Return the pool's id. Open it if the setup has not, or has not heard of this task."""
+    with controller.ledger.read() as session:
+        pool = find_pool(session, _key(context))
+        if pool is not None and pool.state != "closed":
+            if any(task.id == context["ti"].task_id for task in pool.spec.tasks):
+                return pool.id
+    return open_for(controller, context)
+
+
 def open_for(controller: Controller, context: Context) -> str:
     """Open the running task's pool with what its DAG says now, and return the pool's id."""
     group, key = _group(context), _key(context)

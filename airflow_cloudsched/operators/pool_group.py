@@ -29,6 +29,7 @@ class PoolSettings:
 
 class PoolGroup(TaskGroup):
     _settings: PoolSettings
+    _entered = False
 
 
 def enclosing_pool(node: Any) -> PoolGroup | None:
@@ -38,9 +39,10 @@ def enclosing_pool(node: Any) -> PoolGroup | None:
     return group
 
 
-def pool_of(task: Any) -> PoolGroup:
+def pool_of(task: Any, *, new: bool = False) -> PoolGroup:
+    """A `new` task needs its pool's `with` block, since leaving that is what wires it in."""
     pool = enclosing_pool(task)
-    if pool is None:
+    if pool is None or (new and not pool._entered):
         raise BadInput(f"task {task.task_id!r} must be made inside `with VMPool(...):`")
     return pool
 

@@ -65,7 +65,7 @@ class VMOperator(BaseOperator):
         self.expected_runtime = expected_runtime
         # One copy of a mapped task is made while it runs, and checked by execute().
         if not getattr(self, "_BaseOperator__from_mapped", False):
-            pool = pool_of(self)
+            pool = pool_of(self, new=True)
             read_job(known_now(self._given()), self.task_id, dag_folder(pool.dag))
 
     @classmethod
@@ -73,7 +73,7 @@ class VMOperator(BaseOperator):
         """As Airflow's, but a map outside a pool is refused when the DAG is parsed."""
         dag = kwargs.get("dag") or DagContext.get_current()
         group = kwargs.get("task_group") or (dag and TaskGroupContext.get_current(dag))
-        pool_of(SimpleNamespace(task_id=kwargs.get("task_id"), task_group=group))
+        pool_of(SimpleNamespace(task_id=kwargs.get("task_id"), task_group=group), new=True)
         return super().partial(**kwargs)
 
     def execute(self, context: Context) -> None:
@@ -89,11 +89,7 @@ class VMOperator(BaseOperator):
             # Airflow stops counting execution_timeout when a task defers, so the job carries it.
             timeout = self.execution_timeout
             deadline = controller.clock() + timeout.total_seconds() if timeout else None
-            pool = pool_access.find(controller, context)
-            is_closed = pool is None or pool.state == "closed"
-            pool_id = (
-                pool.id if pool and not is_closed else pool_access.open_for(controller, context)
-            )
+            pool_id = pool_access.join(controller, context)
             request = JobRequest(
                 instance=(ti.task_id, -1 if ti.map_index is None else ti.map_index),
                 try_id=f"{ti.id}/{ti.try_number}",

@@ -96,6 +96,7 @@ class VMPool(PoolGroup):
 
     def __enter__(self) -> Self:
         super().__enter__()
+        self._entered = True
         return self
 
     def __exit__(
@@ -109,6 +110,7 @@ class VMPool(PoolGroup):
                 link_by_files(self.dag)
                 self._wire()
         finally:
+            self._entered = False
             super().__exit__(kind, error, traceback)  # type: ignore[no-untyped-call]
 
     def _check_place(self) -> None:
@@ -136,8 +138,11 @@ class VMPool(PoolGroup):
         for task in work:
             # Airflow allows no other trigger rule after a setup. Such a job opens the pool itself.
             follows_setup = task.trigger_rule == TriggerRule.ALL_SUCCESS
-            if follows_setup and ids.isdisjoint(task.upstream_task_ids):
-                task.set_upstream(setup)
+            if ids.isdisjoint(task.upstream_task_ids):
+                if follows_setup:
+                    task.set_upstream(setup)
+                elif not task.is_teardown:
+                    setup.trigger_rule = task.trigger_rule  # so that it runs whenever the job does
             if ids.isdisjoint(task.downstream_task_ids):
                 task.set_downstream(teardown)
 

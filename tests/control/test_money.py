@@ -109,3 +109,9 @@ def test_an_unknown_type_or_a_job_that_fits_none_is_refused(sqlite_url):
         FakeRun(sqlite_url, CHAIN, instance_types=("huge",)).open()
     with pytest.raises(BadInput, match=r"job 'a' needs 2 cpus, and fits none .* small \(1 cpus"):
         FakeRun(sqlite_url, [TaskSpec("a", (), (Copy(Needs(2)),))]).open()
+
+
+def test_a_run_in_flight_keeps_the_limit_that_its_dag_has_since_dropped(sqlite_url):
+    old = FakeRun(sqlite_url, CHAIN, budget=Budget("old", 500), commands={"b": "900"}).open()
+    FakeRun(sqlite_url, CHAIN, budget=Budget("new", 500), run_id="2", site=old.site).open()
+    assert old.finish().site.bill() <= 500 * DOLLAR

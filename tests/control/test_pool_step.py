@@ -2,15 +2,17 @@ import logging
 from dataclasses import replace
 
 import pytest
+from sqlalchemy import select
 
 from airflow_cloudsched.control.events import narrate
 from airflow_cloudsched.control.job_log import JobEnd, follow
 from airflow_cloudsched.control.pool_step import step
 from airflow_cloudsched.control.task_changes import task_changed
+from airflow_cloudsched.core.files import FileRef
 from airflow_cloudsched.core.money import DOLLAR
 from airflow_cloudsched.core.offers import Needs
 from airflow_cloudsched.core.pool_spec import Copy, TaskSpec
-from airflow_cloudsched.ledger.tables import ChargeRow
+from airflow_cloudsched.ledger.tables import ChargeRow, FileRow
 from tests.support.fake_run import FakeRun, delay, job
 from tests.support.fake_site import SMALL, FakeSite
 
@@ -188,3 +190,31 @@ def test_logs_are_told_once_however_often_a_trigger_restarts(sqlite_url, caplog)
     ]
     narrated = [r.getMessage() for r in caplog.records if r.name.endswith("events")]
     assert narrated == run.log().splitlines()
+
+
+def test_a_job_goes_on_while_dag_test_calls_its_task_queued(sqlite_url):
+    run = FakeRun(sqlite_url, [job("a", 100)]).open()
+    run.run_until(
+        run.ended, lambda: step(run.controller, run.pool_id, ask=lambda _: {("a", -1): "queued"})
+    )
+    assert all_done(run)
+
+
+@pytest.mark.parametrize("after", [{("a", -1): "waiting"}, {("renamed", -1): "waiting"}])
+def test_the_outputs_of_a_cleared_or_removed_task_are_forgotten(ledger_url, after):
+    def files():
+        with run.controller.ledger.read() as session:
+            return list(session.scalars(select(FileRow.name)))
+
+    outputs = {"a": {"outputs": [FileRef("x", "x")]}}
+    run = FakeRun(ledger_url, [job("a", 10)], requests=outputs).open()
+    run.run_until(run.ended).run_for(10)
+    assert files() == ["x"]
+    run.states = after
+    run.open()
+    assert files() == []
+
+
+def test_the_meter_counts_failed_jobs(sqlite_url):
+    run = FakeRun(sqlite_url, [job("a", 10), job("b", 100)], commands={"a": "1 1"}).open().finish()
+    assert "1 of 2 jobs done, 1 failed" in run.log()

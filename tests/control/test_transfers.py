@@ -15,7 +15,7 @@ from airflow_cloudsched.control.winding_down import wind_down_run
 from airflow_cloudsched.core.files import read_refs
 from airflow_cloudsched.core.money import DOLLAR
 from airflow_cloudsched.core.pool_spec import PoolSpec
-from airflow_cloudsched.errors import BadInput
+from airflow_cloudsched.errors import BadInput, JobFailed
 from airflow_cloudsched.ledger.database import Ledger
 from tests.support.fake_run import job
 from tests.support.real_airflow import until
@@ -40,7 +40,9 @@ def run_job(ledger_url, tmp_path):
 
 
 def test_files_pass_from_the_host_through_two_stores_and_back(run_job, tmp_path):
-    (tmp_path / "in" / "deep").mkdir(parents=True)
+    (tmp_path / "in").mkdir()
+    (tmp_path / "linked").mkdir()
+    (tmp_path / "in" / "deep").symlink_to(tmp_path / "linked")
     (tmp_path / "in" / "deep" / "é x").write_text("one\n")
     make = "mkdir o; cp in/deep/* o/1; echo 'echo two' > o/run; chmod +x o/run; echo no > 'o%'"
     places = run_job("a", make, [f"{tmp_path}/in"], {"o/": "parts/", "o%": "PARTS/x"})
@@ -48,6 +50,8 @@ def test_files_pass_from_the_host_through_two_stores_and_back(run_job, tmp_path)
     out = tmp_path / "new" / "all.txt"
     run_job("b", "(ls p; cat p/1; p/run) > all", {"p": "parts"}, {"all": out}, pool="q")
     assert out.read_text() == "1\nrun\none\ntwo\n"
+    with pytest.raises(JobFailed, match=r"could not be copied to .* It is kept at"):
+        run_job("c", "touch x", outputs={"x": out / "under a file"})
 
 
 def test_a_second_try_replaces_its_outputs_and_a_second_producer_fails(run_job, tmp_path):

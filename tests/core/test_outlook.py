@@ -17,5 +17,5 @@ def test_what_follows_a_finished_task_has_been_due_since_it_ended():
 
 def test_a_failure_drops_only_the_descendants_that_need_success():
     specs = [job("a", 1), job("b", 1, "a"), job("c", 1, "b"), job("d", 1, "c", needs_success=False)]
-    outlook = look_ahead(specs, {("a", -1): Progress("dropped", 5)}, 0)
+    outlook = look_ahead(specs, {("a", -1): Progress("failed", 5)}, 0)
     assert (set(outlook.finished), set(outlook.due)) == ({"a", "b", "c"}, {"d"})

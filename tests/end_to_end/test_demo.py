@@ -81,10 +81,12 @@ def test_airflow_listens_on_loopback_only_and_ctrl_c_leaves_no_process(tmp_path)
         (["--workflow", "workflow.json", "--time-scale", "-1"], "scale"),
         (["--workflow", "workflow.json", "--max-cost", "0.01"], "needs at least $0.5"),
         (["--home", "workflow.json"], "as the Airflow home"),
+        (["--home", "."], "the home of another Airflow"),
     ],
 )
 def test_bad_input_exits_2_before_airflow_starts(tmp_path, arguments, cause):
     workflow_file(tmp_path, {"a": 36_000})
+    (tmp_path / "airflow.cfg").touch()
     result = subprocess.run([*COMMAND, *arguments], cwd=tmp_path, capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (2, "")
     assert cause in result.stderr

@@ -1,11 +1,10 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-
-from tests.support.real_airflow import connection
 
 pytestmark = pytest.mark.xdist_group("examples")
 
@@ -19,13 +18,16 @@ sys.exit(dag.test().state != "success")
 
 
 @pytest.fixture(scope="module")
-def python(tmp_path_factory):
+def dags(tmp_path_factory):
+    return Path(shutil.copytree(EXAMPLES, tmp_path_factory.mktemp("examples") / "dags"))
+
+
+@pytest.fixture(scope="module")
+def python(tmp_path_factory, dags):
     env = {
         **os.environ,
         "AIRFLOW_HOME": str(tmp_path_factory.mktemp("airflow")),
-        "AIRFLOW__CORE__DAGS_FOLDER": str(EXAMPLES),
-        "AIRFLOW__CLOUDSCHED__POLL_SECONDS": "0.5",
-        "AIRFLOW_CONN_LOCAL": connection(boot_seconds=1),
+        "AIRFLOW__CORE__DAGS_FOLDER": str(dags),
     }
 
     def python(*arguments):
@@ -40,10 +42,16 @@ def python(tmp_path_factory):
 
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.stem)
-def test_an_example_passes_under_dag_test(python, path):
-    output = python("-c", PROGRAM, str(path), path.stem)
+def test_an_example_passes_under_dag_test(python, dags, path):
+    output = python("-c", PROGRAM, str(dags / path.name), path.stem)
     assert "Launched vm-1" in output
     assert "0 left running" in output
+
+
+def test_the_readmes_dag_passes_under_dag_test(python, dags):
+    readme = (EXAMPLES.parent / "README.md").read_text()
+    (dags / "squares.py").write_text(readme.split("```python")[1].split("```")[0])
+    assert "0,1,4,9" in python("-c", PROGRAM, str(dags / "squares.py"), "squares")
 
 
 def test_the_command_is_mounted_in_airflows(python):

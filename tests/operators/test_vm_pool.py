@@ -50,7 +50,6 @@ def test_the_pools_own_tasks_ignore_default_args_that_would_harm_them():
         "pool": "one_slot",
         "do_xcom_push": False,
         "max_active_tis_per_dag": 1,
-        "trigger_rule": "all_done",
         "queue": "special",
     }
     with DAG("d", default_args=harmful) as dag, pool():
@@ -139,6 +138,8 @@ def test_a_job_outside_a_pool_and_a_pool_in_the_wrong_place_are_refused():
         vm("a")
     with pytest.raises(BadInput, match="inside `with VMPool"), DAG("d"):
         VMOperator.partial(task_id="a").expand(command=["true"])
+    with pytest.raises(BadInput, match="inside `with VMPool"), DAG("d"):
+        vm("a", task_group=pool())
     with pytest.raises(BadInput, match="inside another pool"), DAG("d"), pool():
         pool("q")
     with pytest.raises(BadInput, match="mapped task group"), DAG("d"):
@@ -178,8 +179,25 @@ def test_two_producers_of_a_file_fail_and_name_it():
 def test_a_cycle_through_files_fails_and_names_the_file():
     with pytest.raises(BadInput, match=r"cycle: .*'p.a' reads 'x' from 'p.b'"), DAG("d"), pool():
         vm("a", input_files=["x"]) >> vm("b", output_files=["x"])
-    with pytest.raises(BadInput, match=r"cycle: 'p.a' reads 'x' from 'p.a'"), DAG("d"), pool():
+    with pytest.raises(BadInput, match=r"cycle: it reads 'x'"), DAG("d"), pool():
         vm("a", input_files=["x"], output_files=["x"])
+    with pytest.raises(BadInput, match=r"cycle: it reads 'w/a'"), DAG("d"), pool():
+        vm("a", input_files=["w/a"], output_files=["w/"])
+
+
+def test_a_literal_file_counts_beside_an_argument_from_an_xcom():
+    with DAG("d") as dag, pool():
+        maker = vm("maker", output_files=["f"])
+        commands = task(lambda: ["true"], task_id="commands")()
+        VMOperator.partial(task_id="m").expand(command=commands, input_files=[["f"]])
+    assert maker.task_id in dag.task_dict["p.m"].upstream_task_ids
+
+
+def test_a_pool_after_a_branch_is_set_up_whenever_its_first_job_runs():
+    with DAG("d") as dag, pool():
+        vm("a", trigger_rule="none_failed_min_one_success")
+    dag.validate()
+    assert dag.task_dict["p.pool_setup"].trigger_rule == "none_failed_min_one_success"
 
 
 def test_the_planner_is_told_of_maps_branches_delays_and_predictions(tmp_path):

@@ -57,6 +57,9 @@ def run_demo(args: argparse.Namespace) -> int:
 
 @contextlib.contextmanager
 def _sole_use_of(home: Path) -> Iterator[None]:
+    in_use = any((home / name).exists() for name in ("airflow.cfg", "airflow.db", "cloudsched"))
+    if in_use and not (home / "demo.lock").exists():
+        raise BadInput(f"{home} is the home of another Airflow; give the demo its own --home")
     try:
         home.mkdir(parents=True, exist_ok=True)
         lock = (home / "demo.lock").open("w")

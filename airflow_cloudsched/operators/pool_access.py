@@ -25,9 +25,9 @@ def join(controller: Controller, context: Context) -> str:
     """Return the pool's id. Open it if the setup has not, or has not heard of this task."""
     with controller.ledger.read() as session:
         pool = find_pool(session, _key(context))
-        if pool is not None and pool.state != "closed":
-            if any(task.id == context["ti"].task_id for task in pool.spec.tasks):
-                return pool.id
+        known = {task.id for task in pool.spec.tasks} if pool and pool.state != "closed" else set()
+    if pool and context["ti"].task_id in known:
+        return pool.id
     return open_for(controller, context)
 
 

@@ -1,0 +1,70 @@
+"""Which spot offer to try next, when capacity may be known only from earlier tries."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from airflow_cloudsched.core.offers import Offer
+from airflow_cloudsched.core.spot_course import Course
+from airflow_cloudsched.core.spot_history import held_since, mean_life_s
+from airflow_cloudsched.core.spot_state import Sighting, SpotState
+
+_SHORTEST_S = 1.0
+_FRESH = 10  # changeovers for which a sighting says something of the present
+_USUAL_LIFE = 20  # changeovers, where nothing has been seen
+_LEARNT_FROM = 40  # sightings of a place
+
+
+@dataclass(frozen=True)
+class Probe:
+    offer: Offer
+    age_s: float  # how long the capacity has been there, if it is
+    seen: bool  # capacity was there a moment ago
+    refused_at: float | None  # of a recent refusal or revocation
+    due: float  # not to be tried before this
+
+
+def sightings_of(offer: Offer, state: SpotState) -> Sequence[Sighting]:
+    return state.sightings.get((offer.instance_type, offer.zone), ())
+
+
+class Probes:
+    """The best of `offers` that may be tried now, and when the next of the others may."""
+
+    def __init__(self, course: Course, offers: Iterable[Offer], slack_s: float = math.inf) -> None:
+        self._course, self._slack_s = course, slack_s
+        self._unit_s = max(course.job.changeover_s, _SHORTEST_S)
+        probes, now = [self._probe(offer) for offer in offers], course.state.now
+        due = [probe for probe in probes if probe.due <= now]
+        self.best = due[0] if len(due) == 1 else min(due, key=self._rank, default=None)
+        self.next_at = min((p.due for p in probes if p.due > now), default=now + self._unit_s)
+
+    def _probe(self, offer: Offer) -> Probe:
+        now, fresh_s = self._course.state.now, _FRESH * self._unit_s
+        sightings = sightings_of(offer, self._course.state)
+        if not sightings:
+            return Probe(offer, fresh_s, False, None, now)
+        last = sightings[-1]
+        since, silent_s = held_since(sightings), now - last.at
+        if last.available:
+            seen = silent_s <= self._unit_s
+            return Probe(offer, now - since if seen else fresh_s, seen, None, now)
+        due = last.at + self._back_off_s(last.at - since)
+        recent = now < due + fresh_s
+        return Probe(offer, max(0.0, silent_s / 2), False, last.at if recent else None, due)
+
+    def _back_off_s(self, outage_s: float) -> float:
+        """It grows with the outage, but never takes much of the slack."""
+        wanted_s = min(max(self._unit_s / 2, outage_s / 10), 4 * self._unit_s)
+        return max(_SHORTEST_S, self._course.job.reaction_s, min(wanted_s, self._slack_s / 10))
+
+    def _rank(self, probe: Probe) -> tuple[float, float]:
+        """Places that refused go last, in turn. The rest go by price, with likely changeovers."""
+        course = self._course
+        sightings = sightings_of(probe.offer, course.state)[-_LEARNT_FROM:]
+        life_s = mean_life_s(sightings, _USUAL_LIFE * self._unit_s) + probe.seen * probe.age_s
+        loss_s = self._unit_s + course.exposure_s(probe.offer) / 2
+        price = course.rate(probe.offer) * (1 + course.timed * loss_s / life_s)
+        return -math.inf if probe.refused_at is None else probe.refused_at, price

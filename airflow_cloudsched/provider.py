@@ -59,11 +59,31 @@ _LOCAL_CONNECTION = {
             "Instance types",
             "string",
             'JSON, such as {"big": {"cpus": 8, "memory": "32GiB", "usd_per_hour": 0.4}}.'
-            " The prices are pretend.",
+            " A type may add gpus and spot_usd_per_hour. The prices are pretend.",
         ),
         "boot_seconds": _field("Boot delay (s)", "number", "5 if left empty."),
         "minimum_seconds": _field("Shortest billed time (s)", "number", "60 if left empty."),
         "folder": _field("Folder", "string", "An absolute path for the VMs and their store."),
+        "zones": _field(
+            "Spot zones",
+            "string",
+            "Names with commas between. Those of the traces, or local-a, local-b, if left empty.",
+        ),
+        "notice_seconds": _field(
+            "Notice of a revocation (s)", "number", "30 if left empty; 0 for none."
+        ),
+        "revoke_by": _field("Revoke by", "string", "terminate (if left empty), stop or hibernate."),
+        "spot_traces": _field(
+            "Spot traces",
+            "string",
+            'JSON, such as {"local-a": "/data/us-east-1a.json"}. A zone with none is always up.',
+        ),
+        "trace_speed": _field(
+            "Trace speed", "number", "Seconds of trace in each real second. 1 if left empty."
+        ),
+        "trace_start": _field(
+            "Trace start (h)", "number", "How far into the traces to begin. 0 if left empty."
+        ),
     },
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import subprocess
 import threading
 import time
@@ -10,14 +11,22 @@ from typing import Any
 
 from . import files, protocol, tree
 from .boot import Boot
+from .checkpoints import Checkpoints
 from .command import Command
 from .ending import Ending, printable
 from .log import Log
+from .marks import Progress
 from .orders import Run
+from .rehearsal import Rehearser
+from .restore import Damaged
+from .series import Series
 from .shell import Shell, describe_exit
 from .store import Store, retrying
+from .tenure import Tenure, Window
 
 _GRACE_SHARE = 0.25  # of `stop_s`, for a job to act on SIGTERM when the VM is ending
+_SAVE_SHARE = 0.4  # of `stop_s`, for that and a last save
+_FAILURES = ("failed", "missing_output", "timed_out")
 _STOPS = {
     "cancelled": "the job was cancelled",
     "timed_out": "the job ran past its deadline",
@@ -26,20 +35,39 @@ _STOPS = {
 
 
 class Attempt:
-    def __init__(self, order: Run, folder: Path, boot: Boot, store: Store, ending: Ending) -> None:
+    def __init__(
+        self, order: Run, folder: Path, boot: Boot, store: Store, ending: Ending, tenure: Tenure
+    ) -> None:
         self._order = order
         self._folder = folder  # holds the job's own folder, and what it should not see there
         self._work = folder / "job"
         self._boot = boot
         self._store = store
         self._ending = ending
+        self._tenure = tenure
+        self._progress = Progress(folder / "progress")
+        self._checkpoints: Checkpoints | None = None
+        self._rehearser = Rehearser(order, ending, tenure)
+        self._command_started: float | None = None
+        self._drain: Window | None = None
+        self._cancelled = False
         self._log = Log(store, order.attempt)
         self._transfers = files.Transfers(store, boot.patience_s, self._is_stopped)
         self._stop: str | None = None
         self._result: dict[str, Any] = {}
 
     def cancel(self) -> None:
+        self._cancelled = True
         self._stop = self._stop or "cancelled"
+
+    def drain(self, within_s: float) -> None:
+        window = Window.until(time.time() + within_s, self._boot.stop_s)
+        self._drain = min(window, self._drain or window)
+
+    def activity(self) -> dict[str, float | None] | None:
+        if self._command_started is None:
+            return None
+        return {"started": self._command_started, "progress": self._progress.look()}
 
     def carry_out(self, ready: threading.Event) -> None:
         key = protocol.result_key(self._order.attempt)
@@ -51,12 +79,22 @@ class Attempt:
         self._conclude_stopped()  # stands if the agent itself fails
         sender = self._ending.spawn(self._log.send)
         self._ending.guard(self._try)
+        if self._checkpoints is not None and self._command_started is not None:
+            self._checkpoints.finish(self._result["outcome"])
         self._log.close()
-        if not self._ending.begun.is_set():  # or else the time is better spent on the result
-            tree.delete(self._folder)
+        self._clear_up()
         sender.join()
+        if self._ending.abrupt:
+            return
         document = protocol.encode({**self._result, "ended": time.time()})
         retrying(lambda: self._store.write(key, document))
+
+    def _clear_up(self) -> None:
+        failed = self._result["outcome"] in _FAILURES
+        if failed and self._order.keep_folder_on_failure and self._work.exists():
+            self._result["kept_folder"] = printable(str(self._work))
+        elif not self._ending.begun.is_set() and self._tenure.notice is None:
+            tree.delete(self._folder)  # on a VM that is ending, the result needs the time
 
     def _try(self) -> None:
         try:
@@ -70,6 +108,7 @@ class Attempt:
                 self._conclude_stopped()
             else:
                 self._conclude("failed", str(error))
+                self._result["bad_checkpoint"] = isinstance(error, Damaged)
 
     def _prepare(self) -> None:
         for output in self._order.outputs:
@@ -82,18 +121,37 @@ class Attempt:
             files.unpack(archive, self._work)
         for file in self._order.inputs:
             files.fetch(self._transfers, file, self._work)
+        if (order := self._order.checkpointing) is not None:
+            series = Series(
+                order.series, self._order.attempt, self._store, self._boot.patience_s, self._save_by
+            )
+            self._checkpoints = Checkpoints(
+                order,
+                self._work,
+                series,
+                self._progress,
+                self._log,
+                self._tenure,
+                self._boot,
+                self._rehearser.during_upload,
+            )
+            self._checkpoints.prepare(self._transfers)
 
     def _run(self) -> None:
-        command = Command(self._start(), self._log)
+        started = time.time()
+        shell = self._start()
+        command = Command(shell, self._log)
         try:
-            exited = command.follow(self._is_stopped)
-            if not exited:
-                began = time.monotonic()
-                command.terminate(lambda: self._out_of_grace(began))
+            self._announce(shell, started)
+            exited = command.follow(self._watch)
+            self._rehearser.call_off()
+            if not exited and not self._ending.abrupt:
+                self._terminate(shell, command)
         finally:
             code = command.finish()
         self._result.update(exit_code=code, last_line=command.last_line)
-        if not exited:
+        # A job may answer the signal by saving and exiting, even with code 0.
+        if not exited or (self._checkpoints is not None and self._checkpoints.signalled):
             self._conclude_stopped()
         elif code != 0:
             self._conclude("failed", f"the command {describe_exit(code)}")
@@ -108,8 +166,37 @@ class Attempt:
             )
             self._conclude("ok", "")
 
+    def _announce(self, shell: Shell, started: float) -> None:
+        self._rehearser.start(started)
+        if self._checkpoints is not None:
+            self._checkpoints.start(shell, started, self._ending)
+        self._command_started = self._result["command_started"] = started
+        self._tenure.news.set()
+
+    def _watch(self) -> bool:
+        """Whether to stop the command."""
+        self._progress.look()
+        self._rehearser.play()
+        if self._checkpoints is not None and not self._is_stopped():
+            window = self._window()
+            self._checkpoints.watch(None if window is None else window.stop_at)
+            if self._checkpoints.drained:
+                self._stop = self._stop or "interrupted"
+        return self._is_stopped()
+
+    def _terminate(self, shell: Shell, command: Command) -> None:
+        began = time.monotonic()
+        checkpoints = self._checkpoints if self._stop == "timed_out" else None
+        if checkpoints is None or not checkpoints.stop_at_a_mark(lambda: self._out_of_grace(began)):
+            shell.terminate()
+        sent = time.monotonic()
+        command.wait_out(lambda: self._out_of_grace(sent))
+
     def _start(self) -> Shell:
         script = self._folder / "command.sh"
+        env = {**self._order.env, "CLOUDSCHED_PROGRESS": str(self._progress.file)}
+        if self._checkpoints is not None:
+            env.update(self._checkpoints.env)
         try:
             script.write_text(self._order.command + "\n", "utf-8", "surrogateescape")
             return Shell(
@@ -117,7 +204,7 @@ class Attempt:
                 script,
                 cwd=self._work,
                 tmp=self._folder / "tmp",
-                env=self._order.env,
+                env=env,
                 output=subprocess.PIPE,
             )
         except (OSError, ValueError) as error:
@@ -127,11 +214,36 @@ class Attempt:
         if self._stop is None:
             if self._order.deadline is not None and time.time() >= self._order.deadline:
                 self._stop = "timed_out"
-            elif self._ending.begun.is_set():
+            elif self._ending.begun.is_set() or self._is_out_of_time():
                 self._stop = "interrupted"
         return self._stop is not None
 
+    def _window(self) -> Window | None:
+        notice = self._tenure.notice
+        windows = (self._drain, None if notice is None else notice.window)
+        return min((window for window in windows if window is not None), default=None)
+
+    def _is_out_of_time(self) -> bool:
+        window = self._window()
+        if window is None:
+            return False
+        has_nothing_to_save = self._order.checkpointing and self._command_started is None
+        return bool(has_nothing_to_save) or time.time() >= window.stop_at
+
+    def _save_by(self) -> float:
+        if self._cancelled or self._ending.abrupt:
+            return -math.inf
+        window = self._window()
+        limit = math.inf if window is None else window.kill_at
+        if self._ending.begun.is_set():
+            left_s = self._ending.at + self._boot.stop_s * _SAVE_SHARE - time.monotonic()
+            limit = min(limit, time.time() + left_s)
+        return limit
+
     def _out_of_grace(self, began: float) -> bool:
+        window = self._window()
+        if self._ending.abrupt or (window is not None and time.time() >= window.kill_at):
+            return True
         until = began + self._boot.grace_s
         if self._ending.begun.is_set():
             until = min(until, self._ending.at + self._boot.stop_s * _GRACE_SHARE)

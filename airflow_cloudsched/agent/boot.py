@@ -19,7 +19,8 @@ class Boot:
     idle_s: float
     stop_s: float  # from the lapse of the lease until the VM must be gone
     init_script: str | None = None  # a key in the store
-    poll_s: float = 0.2  # between looks for the next order
+    notices: str | None = None  # a URL; with none, the agent looks nowhere for a revocation
+    poll_s: float = 0.2  # between looks for the next order, or for a notice
     heartbeat_s: float = 2.0
     grace_s: float = 5.0  # from SIGTERM to SIGKILL, on a cancel or a deadline
     patience_s: float = 300.0  # how long moving one file is tried before the job fails

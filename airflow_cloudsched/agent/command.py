@@ -46,9 +46,8 @@ class Command:
                     self._shell.process.wait(_TICK_S)
         return True
 
-    def terminate(self, out_of_grace: Callable[[], bool]) -> None:
-        """Ask it to end, and wait for its children too: bash goes first, as they clean up."""
-        self._shell.terminate()
+    def wait_out(self, out_of_grace: Callable[[], bool]) -> None:
+        """After SIGTERM, wait for its children too: bash goes first, as they clean up."""
         while not out_of_grace() and self._shell.members():
             until = time.monotonic() + _TICK_S
             while (left := until - time.monotonic()) > 0:

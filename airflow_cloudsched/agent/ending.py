@@ -18,13 +18,15 @@ class Ending:
         self.reason: str | None = None
         self.detail = ""
         self.at = 0.0  # monotonic
+        self.abrupt = False  # as if the power were cut: no grace, no save and no result
         self._lock = threading.Lock()
 
-    def begin(self, reason: str, detail: str = "") -> None:
+    def begin(self, reason: str, detail: str = "", *, abrupt: bool = False) -> None:
         """The first reason stands."""
         with self._lock:
             if self.reason is None:
                 self.reason, self.detail, self.at = reason, printable(detail), time.monotonic()
+                self.abrupt = abrupt
                 self.begun.set()
 
     def guard(self, work: Callable[[], object]) -> None:

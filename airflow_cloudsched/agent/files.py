@@ -17,6 +17,10 @@ from .store import Store, retrying
 from .tree import BadFile
 
 
+class Absent(BadFile):
+    """The store answered, and does not have the key."""
+
+
 class Transfers:
     """Moves single files, through any hiccup that is shorter than `patience_s`."""
 
@@ -28,13 +32,16 @@ class Transfers:
     def download(self, key: str, target: Path, what: str) -> None:
         def once() -> None:
             if not self._store.exists(key):
-                raise BadFile(f"{what} is not in the store at {key}")
+                raise Absent(f"{what} is not in the store at {key}")
             self._store.download(key, target)
 
         self._move(once, f"{what} could not be fetched")
 
     def upload(self, source: Path, key: str, what: str) -> None:
         self._move(lambda: self._store.upload(source, key), f"{what} could not be stored")
+
+    def write(self, key: str, data: bytes, what: str) -> None:
+        self._move(lambda: self._store.write(key, data), f"{what} could not be stored")
 
     def _move(self, call: Callable[[], None], failure: str) -> None:
         until = time.monotonic() + self._patience_s

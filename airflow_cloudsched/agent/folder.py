@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -43,6 +43,16 @@ class FolderStore:
         source = self._path(key)
         with replacing(target) as draft:
             shutil.copyfile(source, draft)
+
+    def delete(self, prefix: str) -> None:
+        if not prefix.endswith("/"):
+            if self.exists(prefix):
+                self._path(prefix).unlink(missing_ok=True)
+            return
+        folder = self._path(prefix[:-1])
+        while folder.is_dir():
+            with suppress(FileNotFoundError):  # someone else is deleting it too
+                shutil.rmtree(folder)
 
     def _path(self, key: str) -> Path:
         if "\0" in key or not {"", ".", ".."}.isdisjoint(key.split("/")):

@@ -50,6 +50,11 @@ class Log:
                 del self._tail[:extra]
                 self._left_out += extra
 
+    def note(self, text: str) -> None:
+        """Add a line of the agent's own."""
+        with self._lock:
+            self._note(text)
+
     def close(self) -> None:
         with self._lock:
             if self._left_out:
@@ -77,4 +82,4 @@ class Log:
         return chunk
 
     def _note(self, text: str) -> None:
-        self._unsent += f"[cloudsched] {text}\n".encode()
+        self._unsent += f"[cloudsched] {text}\n".encode(errors="replace")

@@ -13,6 +13,7 @@ from .store import Store
 @dataclass(frozen=True)
 class Lease:
     until: float
+    hold: bool
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,23 @@ class Input:
     path: str
     key: str
     executable: bool
+
+
+@dataclass(frozen=True)
+class Checkpointing:
+    folder: str
+    series: str
+    every_s: float
+    signal: str | None
+    restore: str | None
+    keep_last: bool
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    after_s: float
+    notice_s: float
+    during_upload: bool
 
 
 @dataclass(frozen=True)
@@ -31,11 +49,20 @@ class Run:
     inputs: list[Input]
     outputs: list[str]
     deadline: float | None
+    checkpointing: Checkpointing | None
+    rehearsal: Rehearsal | None
+    keep_folder_on_failure: bool
 
 
 @dataclass(frozen=True)
 class Cancel:
     attempt: str
+
+
+@dataclass(frozen=True)
+class Drain:
+    attempt: str
+    within_s: float
 
 
 class Orders:
@@ -46,7 +73,7 @@ class Orders:
         self._vm = vm
         self._next = 1
 
-    def new(self) -> Iterator[Lease | Run | Cancel]:
+    def new(self) -> Iterator[Lease | Run | Cancel | Drain]:
         while True:
             key = protocol.order_key(self._vm, self._next)
             data = self._store.read(key)
@@ -60,14 +87,17 @@ class Orders:
             yield order
 
 
-def _parse(fields: dict[str, Any]) -> Lease | Run | Cancel:
+def _parse(fields: dict[str, Any]) -> Lease | Run | Cancel | Drain:
     kind = fields["kind"]
     if kind == "lease":
-        return Lease(float(fields["until"]))
+        return Lease(float(fields["until"]), fields.get("hold", False))
     if kind == "cancel":
         return Cancel(fields["attempt"])
+    if kind == "drain":
+        return Drain(fields["attempt"], float(fields["within_s"]))
     if kind == "run":
         job = fields["job"]
+        checkpointing, rehearsal = job.get("checkpointing"), job.get("rehearsal")
         return Run(
             attempt=fields["attempt"],
             command=job["command"],
@@ -76,5 +106,8 @@ def _parse(fields: dict[str, Any]) -> Lease | Run | Cancel:
             inputs=[Input(file["path"], file["key"], file["executable"]) for file in job["inputs"]],
             outputs=job["outputs"],
             deadline=job["deadline"],
+            checkpointing=Checkpointing(**checkpointing) if checkpointing else None,
+            rehearsal=Rehearsal(**rehearsal) if rehearsal else None,
+            keep_folder_on_failure=job.get("keep_folder_on_failure", False),
         )
     raise ValueError(f"unknown kind {kind!r}")

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-_HAS_PROC = Path("/proc/self/stat").exists()
+HAS_PROC = Path("/proc/self/stat").exists()
 
 
 class Process(NamedTuple):
@@ -38,7 +38,7 @@ class _Row(NamedTuple):
 
 def identify(pid: int) -> Process | None:
     """The living process that has this pid."""
-    rows = _from_proc([pid]) if _HAS_PROC else _from_ps("-p", str(pid))
+    rows = _from_proc([pid]) if HAS_PROC else _from_ps("-p", str(pid))
     return rows[0].process if rows else None
 
 
@@ -81,7 +81,7 @@ def kill_all(find: Callable[[], list[Process]], timeout_s: float) -> bool:
 
 
 def _table() -> list[_Row]:
-    if _HAS_PROC:
+    if HAS_PROC:
         return _from_proc(
             [int(entry.name) for entry in os.scandir("/proc") if entry.name.isdigit()]
         )

@@ -33,6 +33,18 @@ def result_key(attempt: str) -> str:
     return f"attempts/{attempt}/result.json"
 
 
+def checkpoint_key(series: str, attempt: str, number: int) -> str:
+    return f"{series}{attempt}/{number}.json"
+
+
+def manifest_key(series: str, attempt: str, number: int) -> str:
+    return f"{series}{attempt}/manifests/{number}.json"
+
+
+def blob_key(series: str, attempt: str, sha256: str) -> str:
+    return f"{series}{attempt}/blobs/{sha256}"
+
+
 def stamp(fields: Mapping[str, Any]) -> dict[str, Any]:
     """Add the version, unless the fields were given one when they were first made."""
     return {"version": VERSION, **fields}

@@ -5,7 +5,9 @@ from __future__ import annotations
 import shutil
 import signal
 import subprocess
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -13,6 +15,7 @@ from . import processes
 from .boot import Boot
 
 _DYING_S = 10.0  # a process that outlasts SIGKILL by this long is not ours to end
+_FREEZE_ROUNDS = 5  # each finds what was forked during the last
 
 
 class Shell:
@@ -46,13 +49,38 @@ class Shell:
             stderr=output,
             start_new_session=True,
         )
-        self._seen: set[processes.Process] = set()
+        self._seen: list[processes.Process] = []
+        self._freezing = threading.Lock()
+        self._is_gone = False
 
     def members(self) -> list[processes.Process]:
         """The session and not just the group, since `timeout` and the like make their own."""
+        if self._is_gone:  # the session's number may be another's by now
+            return []
         members = processes.family(self._seen, session=self.process.pid)
-        self._seen = set(members)  # a child that called setsid is still ours once orphaned
+        self._seen = members  # a child that called setsid is still ours once orphaned
         return members
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Parents stop first and go on last, so that none sees a child stopped."""
+        with self._freezing:
+            stopped = list(self._seen)  # at once: finding the rest takes milliseconds
+            try:
+                for member in stopped:
+                    member.send(signal.SIGSTOP)
+                for _ in range(_FREEZE_ROUNDS):
+                    known = set(stopped)
+                    new = [member for member in self.members() if member not in known]
+                    if not new:
+                        break
+                    stopped += new
+                    for member in new:
+                        member.send(signal.SIGSTOP)
+                yield
+            finally:
+                for member in reversed(stopped):
+                    member.send(signal.SIGCONT)
 
     def terminate(self) -> None:
         for member in self.members():
@@ -62,6 +90,7 @@ class Shell:
     def kill(self) -> int:
         """End all that is left, and give the script's exit code."""
         processes.kill_all(self.members, _DYING_S)
+        self._is_gone = True
         return self.process.wait()
 
 

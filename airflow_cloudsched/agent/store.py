@@ -29,13 +29,22 @@ class Store(Protocol):
 
     def download(self, key: str, target: Path) -> None: ...
 
+    def delete(self, prefix: str) -> None: ...
+
 
 def open_store(url: str) -> FolderStore:
+    root = local_path(url)
+    if root is None:
+        raise ValueError(f"{url!r} is not the URL of a store, such as file:///srv/cloudsched")
+    return FolderStore(root)
+
+
+def local_path(url: str) -> Path | None:
     parts = urlsplit(url)
     is_local = parts.scheme == "file" and parts.netloc in ("", "localhost")
     if not is_local or not parts.path.startswith("/") or parts.query or parts.fragment:
-        raise ValueError(f"{url!r} is not the URL of a store, such as file:///srv/cloudsched")
-    return FolderStore(Path(os.fsdecode(unquote_to_bytes(parts.path))))
+        return None
+    return Path(os.fsdecode(unquote_to_bytes(parts.path)))
 
 
 def retrying(call: Callable[[], T], give_up: Callable[[], bool] = lambda: False) -> T:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from contextlib import suppress
@@ -12,10 +13,12 @@ from .boot import Boot
 from .ending import Ending
 from .heartbeat import send_heartbeat
 from .init_script import InitFailed, run_init_script
-from .orders import Cancel, Lease, Orders, Run
+from .notices import open_notices
+from .orders import Cancel, Drain, Lease, Orders, Run
 from .store import Store, retrying
+from .tenure import Tenure
 
-_WATCH_S = 0.5
+_WATCH_S = 0.2
 
 # Shares of `stop_s`. What is left of it is for the machine to power off.
 _LAST_LOOK_SHARE = 0.1
@@ -30,7 +33,8 @@ class VM:
         self.ending = Ending()
         self._boot = boot
         self._store = store
-        self._lease_end = boot.lease_end
+        self._tenure = Tenure(boot.lease_end, boot.stop_s)
+        self._held_until = 0.0
         self._ready = threading.Event()
         self._ready_at: float | None = None
         self._busy_at = time.monotonic()
@@ -38,13 +42,15 @@ class VM:
         self._running: dict[str, tuple[Attempt, threading.Thread]] = {}
         self._started: set[str] = set()
         self._cancelled: set[str] = set()
+        self._drained: set[str] = set()
+        self._reported: dict[str, Attempt] = {}  # in heartbeats
         self._look_now = threading.Event()
-        self._beat_now = threading.Event()
         self._stopped = threading.Event()
 
     def live(self) -> None:
         """Return when the VM should power off."""
         self.ending.spawn(self._follow_orders)
+        self.ending.spawn(self._follow_notices)
         heart = self.ending.spawn(self._send_heartbeats)
         init = self.ending.spawn(self._get_ready)
         self.ending.guard(self._watch)
@@ -55,25 +61,39 @@ class VM:
         for thread in threads:
             thread.join(max(0.0, until - time.monotonic()))
         self._stopped.set()
-        self._beat_now.set()
+        self._tenure.news.set()
         heart.join(max(0.0, until - time.monotonic()) + self._boot.stop_s * _FAREWELL_SHARE)
 
     def _watch(self) -> None:
-        while not self.ending.begun.wait(max(0.0, min(_WATCH_S, self._lease_end - time.time()))):
+        while not self.ending.begun.wait(self._pause_s()):
             if self._has_lapsed():
                 self.ending.begin("lease")
             with self._lock:
-                quiet_s = time.monotonic() - self._busy_at
-                if self._ready.is_set() and not self._running and quiet_s >= self._boot.idle_s:
+                notice = self._tenure.notice
+                if notice is not None and not self._running:
+                    self.ending.begin(notice.reason)
+                elif notice is not None and time.time() >= notice.window.end:
+                    self.ending.begin(notice.reason, abrupt=notice.reason == "rehearsal")
+                elif self._is_idle():
                     self.ending.begin("idle")
 
+    def _pause_s(self) -> float:
+        notice = self._tenure.notice
+        end = min(self._tenure.lease_end, math.inf if notice is None else notice.window.end)
+        return max(0.0, min(_WATCH_S, end - time.time()))
+
+    def _is_idle(self) -> bool:
+        if not self._ready.is_set() or self._running or time.time() < self._held_until:
+            return False
+        return time.monotonic() - self._busy_at >= self._boot.idle_s
+
     def _has_lapsed(self) -> bool:
-        if time.time() < self._lease_end:
+        if time.time() < self._tenure.lease_end:
             return False
         # A renewal may be in the store, not yet read.
         self._look_now.set()
         self.ending.begun.wait(self._boot.stop_s * _LAST_LOOK_SHARE)
-        return time.time() >= self._lease_end
+        return time.time() >= self._tenure.lease_end
 
     def _get_ready(self) -> None:
         self._boot.home.mkdir(parents=True, exist_ok=True)
@@ -85,7 +105,7 @@ class VM:
             return
         self._ready_at, self._busy_at = time.time(), time.monotonic()
         self._ready.set()
-        self._beat_now.set()
+        self._tenure.news.set()
 
     def _follow_orders(self) -> None:
         orders = Orders(self._store, self._boot.vm)
@@ -97,10 +117,25 @@ class VM:
                         self._obey(order)
             self._look_now.wait(self._boot.poll_s)
 
-    def _obey(self, order: Lease | Run | Cancel) -> None:
+    def _follow_notices(self) -> None:
+        if self._boot.notices is None:
+            return
+        source = open_notices(self._boot.notices)
+        while (end := source.look()) is None:
+            if self.ending.begun.wait(self._boot.poll_s):
+                return
+        self._tenure.give_notice(end, "revoked")
+
+    def _obey(self, order: Lease | Run | Cancel | Drain) -> None:
         self._busy_at = time.monotonic()
         if isinstance(order, Lease):
-            self._lease_end = max(self._lease_end, order.until)
+            self._tenure.lease_end = max(self._tenure.lease_end, order.until)
+            if order.hold:
+                self._held_until = max(self._held_until, order.until)
+        elif isinstance(order, Drain):
+            self._drained.add(order.attempt)
+            if order.attempt in self._running:
+                self._running[order.attempt][0].drain(order.within_s)
         elif isinstance(order, Cancel):
             self._cancelled.add(order.attempt)
             if order.attempt in self._running:
@@ -112,14 +147,19 @@ class VM:
         self._started.add(order.attempt)
         # A number keeps TMPDIR short enough for the path of a Unix socket.
         folder = Path(self._boot.folder, "jobs", str(len(self._started)))
-        attempt = Attempt(order, folder, self._boot, self._store, self.ending)
+        attempt = Attempt(order, folder, self._boot, self._store, self.ending, self._tenure)
         if order.attempt in self._cancelled:
             attempt.cancel()
+        elif order.attempt in self._drained or self._tenure.notice is not None:
+            attempt.drain(0.0)
+        self._reported[order.attempt] = attempt
 
         def carry_out() -> None:
             attempt.carry_out(self._ready)
             with self._lock:
                 del self._running[order.attempt]
+                if self._tenure.notice is None and not self.ending.begun.is_set():
+                    del self._reported[order.attempt]
                 self._busy_at = time.monotonic()
 
         self._running[order.attempt] = attempt, self.ending.spawn(carry_out)
@@ -129,9 +169,14 @@ class VM:
         while not self._stopped.is_set():
             with suppress(OSError):
                 self._beat(None, "")
-            self._beat_now.wait(self._boot.heartbeat_s)
-            self._beat_now.clear()
+            self._tenure.news.wait(self._boot.heartbeat_s)
+            self._tenure.news.clear()
         retrying(lambda: self._beat(self.ending.reason, self.ending.detail))
 
     def _beat(self, ended: str | None, detail: str) -> None:
-        send_heartbeat(self._store, self._boot.vm, self._ready_at, ended, detail)
+        notice = self._tenure.notice
+        revoked_at = None if notice is None else notice.window.end
+        # A copy and no lock, so that the last heartbeat waits for nothing.
+        activities = {name: each.activity() for name, each in self._reported.copy().items()}
+        jobs = {name: activity for name, activity in activities.items() if activity is not None}
+        send_heartbeat(self._store, self._boot.vm, self._ready_at, ended, detail, revoked_at, jobs)

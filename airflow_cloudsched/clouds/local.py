@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import signal
 import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 
 from airflow_cloudsched.agent import processes
-from airflow_cloudsched.clouds.base import CloudUnreachable, CloudVM, LaunchRequest
-from airflow_cloudsched.clouds.local_settings import LocalSettings
-from airflow_cloudsched.clouds.local_vm.record import Host, Launch, Record, indexed_keys
+from airflow_cloudsched.clouds.base import CloudUnreachable, CloudVM, LaunchRequest, NoCapacity
+from airflow_cloudsched.clouds.local_capacity import up_until
+from airflow_cloudsched.clouds.local_settings import REVOKED_STATES, LocalSettings, RevokeBy
+from airflow_cloudsched.clouds.local_vm.record import Host, Launch, Record, Revocation, indexed_keys
 from airflow_cloudsched.clouds.zipapps import AGENT, agent_zipapp, zipapp
 from airflow_cloudsched.core.offers import Offer
+from airflow_cloudsched.errors import BadInput
 from airflow_cloudsched.stores.base import Store
 from airflow_cloudsched.stores.folder import FolderStore
 
@@ -36,7 +40,7 @@ class LocalCloud:
         self._host = Host.this()
 
     def offers(self) -> Sequence[Offer]:
-        return [
+        on_demand = [
             Offer(
                 instance_type=each.name,
                 cpus=each.cpus,
@@ -45,28 +49,33 @@ class LocalCloud:
                 boot_s=self._settings.boot_s,
                 minimum_s=self._settings.minimum_s,
                 stop_s=self._settings.stop_s,
+                gpus=each.gpus,
             )
             for each in self._settings.types
         ]
+        spot = [
+            replace(offer, market="spot", zone=zone, per_hour=each.spot_price)
+            for offer, each in zip(on_demand, self._settings.types, strict=True)
+            for zone in self._settings.zones
+        ]
+        return on_demand + spot
 
     def launch(self, request: LaunchRequest) -> None:
         record = Record(self._folder, request.installation, request.key)
         with self._reaching():
             if record.launch() is not None:
                 return
-            machine = self._install("vm", zipapp(_MACHINE, AGENT))
-            started = subprocess.run(
-                [_base_python(), "-I", "-S", "-X", "utf8", machine, request.key],
-                input=self._describe(request),
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                cwd="/",
-                env={},
-                start_new_session=True,
-                timeout=_LAUNCH_TIMEOUT_S,
-            )
+            now = time.time()
+            offer = request.offer
+            down_at = up_until(self._settings, offer.zone, now) if offer.spot else math.inf
+            said = ""
+            if down_at <= now:
+                record.refuse()
+            elif not record.is_refused():
+                said = self._start(request, down_at)
+            if record.is_refused():
+                raise NoCapacity(f"{offer.zone} has no spot capacity for {offer.instance_type}")
             if record.launch() is None:
-                said = started.stdout.decode(errors="replace").strip().rpartition("\n")[2]
                 raise CloudUnreachable(f"local VM {request.key} did not start: {said}")
 
     def live(self, installation: str) -> Sequence[CloudVM]:
@@ -86,7 +95,10 @@ class LocalCloud:
                 record.drop_from_index()
             elif not self._is_here(launch):
                 return None
-        return CloudVM(key, launch.pool, launch.instance_type, launch.at, ended)
+            is_down = ended is not None or record.stopped() is not None
+            revocation = record.revocation() if is_down else None
+        revoked = None if revocation is None else revocation.state
+        return CloudVM(key, launch.pool, launch.instance_type, launch.at, ended, revoked)
 
     def end(self, installation: str, key: str) -> None:
         record = Record(self._folder, installation, key)
@@ -100,6 +112,19 @@ class LocalCloud:
                 supervisor.send(signal.SIGCONT)
             if not supervisors:
                 self._confirm_end(record, launch)
+
+    def revoke(
+        self, installation: str, key: str, notice_s: float = 0.0, how: RevokeBy = "terminate"
+    ) -> None:
+        """Start to take a VM back, as a cloud would. Does nothing if it has ended or is unknown."""
+        if how not in REVOKED_STATES:
+            raise BadInput(f"how must be one of {', '.join(REVOKED_STATES)}; got {how!r}")
+        record = Record(self._folder, installation, key)
+        with self._reaching():
+            launch = record.launch()
+            if launch is not None and self._supervisors(launch) and record.ended() is None:
+                record.revoke(Revocation(time.time(), notice_s, REVOKED_STATES[how]))
+                launch.guard.send(signal.SIGCHLD)  # only wakes it
 
     def pid(self, installation: str, key: str) -> int | None:
         """The VM's top process, while it lives on this host."""
@@ -136,7 +161,24 @@ class LocalCloud:
         rebooted = launch.host.name == self._host.name and launch.host.boot != self._host.boot
         return rebooted and last_alive < psutil.boot_time()
 
-    def _describe(self, request: LaunchRequest) -> bytes:
+    def _start(self, request: LaunchRequest, down_at: float) -> str:
+        """The last line that the VM printed, which says why if it did not start."""
+        machine = self._install("vm", zipapp(_MACHINE, AGENT))
+        started = subprocess.run(
+            [_base_python(), "-I", "-S", "-X", "utf8", machine, request.key],
+            input=self._describe(request, down_at),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            cwd="/",
+            env={},
+            start_new_session=True,
+            timeout=_LAUNCH_TIMEOUT_S,
+        )
+        return started.stdout.decode(errors="replace").strip().rpartition("\n")[2]
+
+    def _describe(self, request: LaunchRequest, down_at: float) -> bytes:
+        state = REVOKED_STATES[self._settings.revoke_by]
+        revocation = Revocation(down_at, self._settings.notice_s, state)
         description = {
             "folder": str(self._folder),
             "installation": request.installation,
@@ -144,6 +186,7 @@ class LocalCloud:
             "instance_type": request.offer.instance_type,
             "boot_s": self._settings.boot_s,
             "agent": self._install("agent", agent_zipapp()),
+            "revocation": revocation if math.isfinite(down_at) else None,
             "boot": {
                 "vm": request.key,
                 "store": self._store.url,
@@ -167,7 +210,7 @@ class LocalCloud:
     def _reaching(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, json.JSONDecodeError, subprocess.TimeoutExpired) as error:
+        except (OSError, BadInput, json.JSONDecodeError, subprocess.TimeoutExpired) as error:
             raise CloudUnreachable(f"the local cloud in {self._folder} failed: {error}") from error
 
 

@@ -8,11 +8,12 @@ from typing import TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from airflow_cloudsched.agent import protocol
-from airflow_cloudsched.runners.base import Heartbeat, JobSpec, Order, Result
+from airflow_cloudsched.runners.base import Checkpoint, Heartbeat, JobSpec, Order, Result
 from airflow_cloudsched.stores.base import Store
 
 T = TypeVar("T")
 
+_CHECKPOINT = TypeAdapter(Checkpoint)
 _HEARTBEAT = TypeAdapter(Heartbeat)
 _RESULT = TypeAdapter(Result)
 
@@ -21,8 +22,8 @@ class AgentRunner:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def lease_order(self, until: float) -> Order:
-        return protocol.stamp({"kind": "lease", "until": until})
+    def lease_order(self, until: float, *, hold: bool = False) -> Order:
+        return protocol.stamp({"kind": "lease", "until": until, "hold": hold})
 
     def run_order(self, attempt: str, job: JobSpec) -> Order:
         fields = {
@@ -32,11 +33,20 @@ class AgentRunner:
             "inputs": [asdict(file) for file in job.inputs],
             "outputs": list(job.outputs),
             "deadline": job.deadline,
+            "checkpointing": job.checkpointing and asdict(job.checkpointing),
+            "rehearsal": job.rehearsal and asdict(job.rehearsal),
+            "keep_folder_on_failure": job.keep_folder_on_failure,
         }
         return protocol.stamp({"kind": "run", "attempt": attempt, "job": fields})
 
     def cancel_order(self, attempt: str) -> Order:
         return protocol.stamp({"kind": "cancel", "attempt": attempt})
+
+    def drain_order(self, attempt: str, within_s: float) -> Order:
+        return protocol.stamp({"kind": "drain", "attempt": attempt, "within_s": within_s})
+
+    def checkpoint(self, series: str, attempt: str, number: int) -> Checkpoint | None:
+        return self._read(protocol.checkpoint_key(series, attempt, number), _CHECKPOINT)
 
     def send(self, vm: str, number: int, order: Order) -> None:
         key = protocol.order_key(vm, number)

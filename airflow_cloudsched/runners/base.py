@@ -104,6 +104,7 @@ class Result:
     outputs: tuple[StoredFile, ...] = ()
     command_started: float | None = None
     kept_folder: str | None = None  # its path on the VM
+    bad_checkpoint: bool = False  # it failed because the one to restore is damaged or gone
 
 
 class Runner(Protocol):

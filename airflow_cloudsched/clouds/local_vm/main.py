@@ -17,7 +17,7 @@ from typing import Any
 
 from airflow_cloudsched.agent.processes import Process
 from airflow_cloudsched.clouds.local_vm.guest import Guest, boot_data
-from airflow_cloudsched.clouds.local_vm.record import Host, Launch, Record
+from airflow_cloudsched.clouds.local_vm.record import Host, Launch, Record, Revocation
 from airflow_cloudsched.clouds.local_vm.supervisor import Supervisor
 
 
@@ -56,7 +56,8 @@ def _run_guard(top: Process, lifeline: int, record: Record, request: dict[str, A
     try:
         _let_go_of_launcher()
         boot = boot_data(record.work, **request["boot"])
-        Guest(guard, record, lifeline).run(boot, now + request["boot_s"], request["agent"])
+        planned = request["revocation"] and Revocation(*request["revocation"])
+        Guest(guard, record, lifeline, boot, planned).run(now + request["boot_s"], request["agent"])
     finally:
         guard.shut_down()
 

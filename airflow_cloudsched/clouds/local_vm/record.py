@@ -1,10 +1,12 @@
 """What is on disk about local VMs.
 
-vms/<installation>/<key>/launch.json     written once, by the VM itself: its claim to the key
-vms/<installation>/<key>/processes.json  the processes last seen; its mtime is when
-vms/<installation>/<key>/end.json        written once, when nothing but the supervisors is left
-live/<installation>/<key>                an index, so that ended VMs cost nothing to skip
-work/<hash>/                             the VM's disk
+vms/<installation>/<key>/launch.json      written once: the VM's claim to the key, or a refusal
+vms/<installation>/<key>/processes.json   the processes last seen; its mtime is when
+vms/<installation>/<key>/revocation.json  written once, when the cloud decides to take the VM back
+vms/<installation>/<key>/stop.json        written once, when a revocation has stopped the VM
+vms/<installation>/<key>/end.json         written once, when nothing but the supervisors is left
+live/<installation>/<key>                 an index, so that ended VMs cost nothing to skip
+work/<hash>/                              the VM's disk
 """
 
 from __future__ import annotations
@@ -15,12 +17,14 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, unquote
 
 from airflow_cloudsched.agent import tree
 from airflow_cloudsched.agent.folder import replacing
 from airflow_cloudsched.agent.processes import Process
+
+_REFUSAL = {"refused": True}
 
 
 class Host(NamedTuple):
@@ -48,6 +52,12 @@ class Launch(NamedTuple):
     guard: Process
 
 
+class Revocation(NamedTuple):
+    at: float  # when the notice comes
+    notice_s: float
+    state: Literal["terminated", "stopped", "hibernated"]
+
+
 class Record:
     def __init__(self, folder: Path, installation: str, key: str) -> None:
         self._folder = folder / "vms" / _file_name(installation) / _file_name(key)
@@ -63,9 +73,17 @@ class Record:
         self._folder.mkdir(parents=True, exist_ok=True)
         return self._write_once("launch.json", launch._asdict())
 
+    def refuse(self) -> None:
+        """Take the key, so that no VM can. Does nothing if one has."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._write_once("launch.json", _REFUSAL)
+
+    def is_refused(self) -> bool:
+        return bool(self._read("launch.json") == _REFUSAL)
+
     def launch(self) -> Launch | None:
         fields = self._read("launch.json")
-        if fields is None:
+        if fields is None or fields == _REFUSAL:
             return None
         return Launch(
             fields["pool"],
@@ -96,11 +114,26 @@ class Record:
         except FileNotFoundError:
             return 0.0
 
+    def revoke(self, revocation: Revocation) -> None:
+        """The first one stands."""
+        self._write_once("revocation.json", revocation._asdict())
+
+    def revocation(self) -> Revocation | None:
+        fields = self._read("revocation.json")
+        return None if fields is None else Revocation(**fields)
+
+    def note_stop(self, at: float) -> None:
+        self._write_once("stop.json", {"at": at})
+
+    def stopped(self) -> float | None:
+        fields = self._read("stop.json")
+        return None if fields is None else float(fields["at"])
+
     def close(self, ended: float) -> None:
         """Delete the VM's disk and record its end, unless that is already done."""
         tree.delete(self.work)
         with suppress(FileNotFoundError):
-            self._write_once("end.json", {"at": ended})
+            self._write_once("end.json", {"at": self.stopped() or ended})
 
     def ended(self) -> float | None:
         fields = self._read("end.json")
@@ -116,18 +149,23 @@ class Record:
             return None
 
     def _write_once(self, name: str, fields: object) -> bool:
-        draft = self._folder / f".{os.urandom(8).hex()}.draft"
-        try:
-            with draft.open("w") as file:
-                json.dump(fields, file)
-                file.flush()
-                os.fsync(file.fileno())
-            os.link(draft, self._folder / name)  # unlike a rename, refuses to replace
-        except FileExistsError:
-            return False
-        finally:
-            draft.unlink(missing_ok=True)
-        return True
+        return write_once(self._folder / name, fields)
+
+
+def write_once(target: Path, fields: object) -> bool:
+    """True for one writer, ever."""
+    draft = target.with_name(f".{os.urandom(8).hex()}.draft")
+    try:
+        with draft.open("w") as file:
+            json.dump(fields, file)
+            file.flush()
+            os.fsync(file.fileno())
+        os.link(draft, target)  # unlike a rename, refuses to replace
+    except FileExistsError:
+        return False
+    finally:
+        draft.unlink(missing_ok=True)
+    return True
 
 
 def indexed_keys(folder: Path, installation: str) -> list[str]:

@@ -61,8 +61,11 @@ class Supervisor:
         return [process for process in found if process != self.me]
 
     def shut_down(self) -> None:
+        self.kill_others()
+        self._record.close(time.time())
+
+    def kill_others(self) -> None:
         """The agent dies before its jobs, so it cannot report them as having failed."""
         processes.kill_all(self.others, math.inf)
         while self.reap() is not None:  # a scan can miss a process that forks and exits
             processes.kill_all(self.others, math.inf)
-        self._record.close(time.time())

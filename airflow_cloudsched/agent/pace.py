@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _LARGE_BYTES = 2**20  # a smaller file measures the cost of a call, and not the bandwidth
-_MEMORY = 0.9  # the weight of the past at each new measurement
 
 # Slow, so that a first save starts early.
 _ASSUMED_CALL_S = 0.02
@@ -15,12 +14,13 @@ _ASSUMED_BYTE_S = 1 / 20e6
 
 
 class _Ratio:
-    def __init__(self) -> None:
+    def __init__(self, memory: float) -> None:
+        self._memory = memory  # the weight of the past at each new measurement
         self._seconds = self._amount = 0.0
 
     def add(self, seconds: float, amount: float) -> None:
-        self._seconds = self._seconds * _MEMORY + seconds
-        self._amount = self._amount * _MEMORY + amount
+        self._seconds = self._seconds * self._memory + seconds
+        self._amount = self._amount * self._memory + amount
 
     def seconds_each(self, unmeasured: float) -> float:
         return self._seconds / self._amount if self._amount else unmeasured
@@ -28,8 +28,8 @@ class _Ratio:
 
 class Pace:
     def __init__(self) -> None:
-        self._calls = _Ratio()
-        self._bytes = _Ratio()
+        self._calls = _Ratio(0.999)  # long, or one stall would be multiplied by every file
+        self._bytes = _Ratio(0.9)
 
     def record(self, size: int, seconds: float) -> None:
         if size >= _LARGE_BYTES:

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from airflow_cloudsched.agent.boot import Boot
+from airflow_cloudsched.agent.notices import NoticeFile
 from airflow_cloudsched.agent.vm import VM
 from airflow_cloudsched.clouds.zipapps import agent_zipapp
 from airflow_cloudsched.runners.agent import AgentRunner
@@ -22,6 +23,7 @@ class Rig:
 
     def __init__(self, folder):
         self.folder = folder
+        self.vm = "vm"
         self.store = FolderStore(folder / "store")
         self.runner = AgentRunner(self.store)
         self.process = self.thread = self._vm = None
@@ -31,7 +33,7 @@ class Rig:
         if init is not None:
             self.store.write("init.sh", init.encode())
         defaults = {
-            "vm": "vm",
+            "vm": self.vm,
             "store": self.store.url,
             "folder": str(self.folder / "disk"),
             "path": "/usr/bin:/bin",
@@ -40,6 +42,7 @@ class Rig:
             "idle_s": 120,
             "stop_s": 4,
             "init_script": None if init is None else "init.sh",
+            "notices": (self.folder / "notice").as_uri(),
             "poll_s": 0.02,
         }
         return Boot(**defaults | fields)
@@ -69,7 +72,7 @@ class Rig:
             self.thread.join(30)
 
     def send(self, order):
-        self.runner.send("vm", next(self._numbers), order)
+        self.runner.send(self.vm, next(self._numbers), order)
 
     def submit(self, command, attempt="a", **fields):
         self.send(self.runner.run_order(attempt, JobSpec(command, **fields)))
@@ -88,11 +91,19 @@ class Rig:
     def ended(self):
         """The last heartbeat, once the agent has powered off."""
         self.until((self.folder / "off").exists)
-        return self.runner.heartbeat("vm")
+        return self.runner.heartbeat(self.vm)
+
+    def give_notice(self, seconds):
+        at = time.time() + seconds
+        NoticeFile(self.folder / "notice").post(at)
+        return at
+
+    def home(self, name):
+        return self.folder / "disk" / "home" / name
 
     def pid_in(self, name):
         """The pid that a script wrote to a file in its home."""
-        file = self.folder / "disk" / "home" / name
+        file = self.home(name)
         return int(self.until(lambda: file.exists() and file.read_text()))
 
     @staticmethod

@@ -35,7 +35,7 @@ def test_a_job_has_a_clean_environment_an_empty_folder_and_no_input(agent):
     agent.run('ls -A; cat; test -d "$TMPDIR"; env', env={"MINE": "é x"})
     env = dict(line.split("=", 1) for line in agent.log().splitlines())
     assert env.keys() - {"PWD", "SHLVL", "_"} == {
-        *("PATH", "HOME", "TMPDIR", "LANG", "PYTHONUNBUFFERED", "MINE")
+        *("PATH", "HOME", "TMPDIR", "LANG", "PYTHONUNBUFFERED", "CLOUDSCHED_PROGRESS", "MINE")
     }
     assert env["MINE"] == "é x"
 

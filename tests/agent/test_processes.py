@@ -13,7 +13,7 @@ def source(request, monkeypatch):
     if request.param == "ps":
         if shutil.which("ps") is None:
             pytest.skip("there is no ps")
-        monkeypatch.setattr(processes, "_HAS_PROC", False)
+        monkeypatch.setattr(processes, "HAS_PROC", False)
 
 
 @pytest.fixture

@@ -10,22 +10,9 @@ import pytest
 from airflow_cloudsched.agent import protocol
 from airflow_cloudsched.clouds.zipapps import agent_zipapp
 from airflow_cloudsched.runners.base import StoredFile
+from tests.agent.faulty_store import Faulty
 
 STUBBORN = "trap '' TERM; echo $$ >~/pid; sleep 100"
-
-
-class Faulty:
-    """A store that calls `fault(method, *arguments)` before each call."""
-
-    def __init__(self, store, fault):
-        self._store, self._fault = store, fault
-
-    def __getattr__(self, method):
-        def call(*arguments):
-            self._fault(method, *arguments)
-            return getattr(self._store, method)(*arguments)
-
-        return call
 
 
 def renew_until_it_runs(rig):

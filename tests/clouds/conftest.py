@@ -16,8 +16,8 @@ class Site:
     def __init__(self, cloud, store):
         self.cloud, self.store, self.runner = cloud, store, AgentRunner(store)
 
-    def request(self, key="vm", *, lease_s=120, idle_s=120, init_script=None):
-        offer = self.cloud.offers()[0]
+    def request(self, key="vm", *, lease_s=120, idle_s=120, init_script=None, zone=""):
+        offer = next(offer for offer in self.cloud.offers() if offer.zone == zone)
         return LaunchRequest("lab", "pool", key, offer, time.time() + lease_s, idle_s, init_script)
 
     def launch(self, key="vm", **fields):
@@ -59,9 +59,14 @@ def boot_s():
 
 
 @pytest.fixture
-def local(folder, boot_s):
+def settings():
+    return {}
+
+
+@pytest.fixture
+def local(folder, boot_s, settings):
     store = FolderStore(folder / "store")
-    site = Site(LocalCloud(LocalSettings(str(folder), boot_s=boot_s), store), store)
+    site = Site(LocalCloud(LocalSettings(str(folder), boot_s=boot_s, **settings), store), store)
     yield site
     site.end_all()
 

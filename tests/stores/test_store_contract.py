@@ -62,3 +62,28 @@ def test_a_reader_never_sees_part_of_a_write(store):
 def test_an_unknown_url_is_bad_input(url):
     with pytest.raises(BadInput, match="not the URL of a store"):
         open_store(url)
+
+
+@pytest.mark.parametrize(
+    ("prefix", "left"),
+    [
+        ("a/", ["ab"]),
+        ("a/b", ["a/c/d", "ab"]),
+        ("a", ["a/b", "a/c/d", "ab"]),
+        ("ab/", ["a/b", "a/c/d", "ab"]),
+        ("absent/", ["a/b", "a/c/d", "ab"]),
+    ],
+)
+def test_delete_takes_one_key_or_all_under_a_prefix(store, prefix, left):
+    keys = ["a/b", "a/c/d", "ab"]
+    for key in keys:
+        store.write(key, b"x")
+    store.delete(prefix)
+    store.delete(prefix)
+    assert [key for key in keys if store.exists(key)] == left
+
+
+@pytest.mark.parametrize("prefix", ["", "/", "./", "../", "a/../"])
+def test_delete_refuses_the_whole_store_and_what_is_outside_it(store, prefix):
+    with pytest.raises(ValueError, match="not a store key"):
+        store.delete(prefix)

@@ -10,13 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from airflow_cloudsched.core.budget import Budget
+    from airflow_cloudsched.core.rehearsals import RandomRevocations, Revocation
+    from airflow_cloudsched.operators.spot import SpotOperator
     from airflow_cloudsched.operators.vm import VMOperator
     from airflow_cloudsched.operators.vm_pool import VMPool
 
-__all__ = ["Budget", "VMOperator", "VMPool"]
+__all__ = ["Budget", "RandomRevocations", "Revocation", "SpotOperator", "VMOperator", "VMPool"]
 
 _MODULES = {
     "Budget": "core.budget",
+    "RandomRevocations": "core.rehearsals",
+    "Revocation": "core.rehearsals",
+    "SpotOperator": "operators.spot",
     "VMOperator": "operators.vm",
     "VMPool": "operators.vm_pool",
 }

@@ -95,7 +95,10 @@ def check_resume_from(
         )
     if session.get_one(PoolRow, found.pool_id).state == "open":
         raise BadInput(f"{whose} task {pool.name!r} is still running there")
-    if controller.connect(found.attempt.vm.site).store.url != controller.connect(pool.site).store.url:
+    if (
+        controller.connect(found.attempt.vm.site).store.url
+        != controller.connect(pool.site).store.url
+    ):
         raise BadInput(f"{whose} its checkpoint is in another connection's store")
     if found.attempt.job.fingerprint != fingerprint and not spec.resume_changed:
         raise BadInput(
@@ -125,4 +128,6 @@ def _earlier_pool(session: Session, pool: PoolRow) -> PoolRow | None:
     run_id = spot_spec(pool).resume_from
     if not run_id or run_id == pool.run_id:
         return None
-    return session.scalar(select(PoolRow).filter_by(dag_id=pool.dag_id, run_id=run_id, name=pool.name))
+    return session.scalar(
+        select(PoolRow).filter_by(dag_id=pool.dag_id, run_id=run_id, name=pool.name)
+    )

@@ -13,6 +13,7 @@ from airflow_cloudsched.ledger.locks import lock_pool
 from airflow_cloudsched.ledger.tables import PoolRow, VMRow
 
 MAX_BOOT_FAILURES = 3
+_BOOT_AGAIN_S = 900.0
 
 
 def stop(session: Session, pool: PoolRow, now: float, error: CloudschedError) -> None:
@@ -27,10 +28,12 @@ def stop(session: Session, pool: PoolRow, now: float, error: CloudschedError) ->
 
 def stop_unless_working(session: Session, pool: PoolRow, now: float) -> None:
     """After several failed boots, go on with the VMs that work, and stop if there are none."""
-    if any(vm.serving for vm in vms.not_gone(session, pool.id)):
-        return
     failed = select(VMRow).filter_by(pool_id=pool.id, ready_at=None).order_by(VMRow.number.desc())
     last = session.scalars(failed.where(VMRow.launched_at.is_not(None)).limit(1)).one()
+    if any(vm.serving for vm in vms.not_gone(session, pool.id)):
+        if now > last.requested_at + _BOOT_AGAIN_S:
+            pool.boot_failures = MAX_BOOT_FAILURES - 1  # the cause may have passed
+        return
     message = (
         f"{title(pool)} stopped, because {pool.boot_failures} VMs in a row did not become"
         f" ready. Fix the cause, then clear the failed tasks. {last.name}: {last.end_reason}"

@@ -6,8 +6,8 @@ from sqlalchemy import select
 
 from airflow_cloudsched.clouds.base import CloudUnreachable, LaunchRequest, NoCapacity
 from airflow_cloudsched.control import capacity, events, vms
-from airflow_cloudsched.control.phrases import name_offer
 from airflow_cloudsched.control.controller import Controller, Site
+from airflow_cloudsched.control.phrases import name_offer
 from airflow_cloudsched.core.pool_spec import PoolSpec
 from airflow_cloudsched.ledger import charges
 from airflow_cloudsched.ledger.locks import Turn

@@ -41,8 +41,8 @@ def too_small(pool: PoolRow, snapshot: Snapshot) -> BudgetTooSmall | None:
         return None
     return BudgetTooSmall(
         f"pool {pool.name!r} needs at least {show(needed, up=True)}{pretend(pool.site)} for its"
-        f" {count(jobs, 'job')}; {_standing(tightest)}. Nothing was launched."
-        f" {_remedy(tightest, needed)}, then clear this task with its downstream tasks."
+        f" {count(jobs, 'job')}; {standing(tightest)}. Nothing was launched."
+        f" {remedy(tightest, needed)}, then clear this task with its downstream tasks."
     )
 
 
@@ -50,9 +50,9 @@ def exhausted(pool: PoolRow, snapshot: Snapshot) -> BudgetExhausted:
     done, total = snapshot.outlook.count_jobs()
     needed, tightest = estimate(snapshot.state, snapshot.rules).least_cost, snapshot.balances[0]
     return BudgetExhausted(
-        f"pool {pool.name!r} ran out of money{pretend(pool.site)}: {_standing(tightest)}."
+        f"pool {pool.name!r} ran out of money{pretend(pool.site)}: {standing(tightest)}."
         f" {done} of {count(total, 'job')} finished, and their outputs are kept."
-        f" {_remedy(tightest, max(needed, tightest.left + 1))}, then clear the failed tasks."
+        f" {remedy(tightest, max(needed, tightest.left + 1))}, then clear the failed tasks."
         " Jobs that take longer than predicted need more."
     )
 
@@ -61,7 +61,7 @@ def expectation(pool: PoolRow, snapshot: Snapshot) -> list[str]:
     """The lines that the set-up task logs."""
     now, guess = snapshot.state.now, estimate(snapshot.state, snapshot.rules)
     done, total = snapshot.outlook.count_jobs()
-    limits = "; ".join(map(_standing, snapshot.balances))
+    limits = "; ".join(map(standing, snapshot.balances))
     lines = [
         f"Pool {pool.name!r} is open on {pool.site.conn_id!r}{pretend(pool.site)}"
         f" for {count(total - done, 'job')}: {limits}"
@@ -81,15 +81,19 @@ def expectation(pool: PoolRow, snapshot: Snapshot) -> list[str]:
     return lines
 
 
-def show_meter(session: Session, pool: PoolRow, snapshot: Snapshot, plan: Plan) -> None:
-    now, tightest = snapshot.state.now, snapshot.balances[0]
-    spent = spent_and_reserved(session, ChargeRow.pool_id == pool.id, now)[0]
-    cost = f"Cost {show(spent)}"
+def show_spend(session: Session, pool: PoolRow, tightest: Balance, now: float) -> str:
+    cost = f"Cost {show(_spent(session, pool, now))}"
     if pool.max_cost is not None:
         cost += f" of {show(pool.max_cost)}"
     cost += pretend(pool.site)
     if tightest.budget is not None:
         cost += f", {show(max(0, tightest.left))} left in budget {tightest.budget!r}"
+    return cost
+
+
+def show_meter(session: Session, pool: PoolRow, snapshot: Snapshot, plan: Plan) -> None:
+    now = snapshot.state.now
+    spent, cost = _spent(session, pool, now), show_spend(session, pool, snapshot.balances[0], now)
     done, total = snapshot.outlook.count_jobs()
     size = sum(vm.serving for vm in vms.not_gone(session, pool.id))
     rest = ""
@@ -104,11 +108,15 @@ def show_meter(session: Session, pool: PoolRow, snapshot: Snapshot, plan: Plan) 
     events.meter(session, pool, now, cost, counts, rest)
 
 
-def _standing(balance: Balance) -> str:
+def _spent(session: Session, pool: PoolRow, now: float) -> Money:
+    return spent_and_reserved(session, ChargeRow.pool_id == pool.id, now)[0]
+
+
+def standing(balance: Balance) -> str:
     return f"{balance.label} has {show(max(0, balance.left))} left"
 
 
-def _remedy(balance: Balance, needed: Money) -> str:
+def remedy(balance: Balance, needed: Money) -> str:
     # The least cost is a floor: it leaves nothing for a slow scheduler or a slow job.
     enough = show(balance.spent + needed + needed // 4, up=True)
     if balance.budget is None:

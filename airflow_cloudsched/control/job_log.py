@@ -29,13 +29,13 @@ class JobEnd:
     message: str
 
 
-def follow(controller: Controller, job_id: str) -> JobEnd | None:
+def follow(controller: Controller, job_id: str, *, tell_losses: bool = True) -> JobEnd | None:
     """Log what is new. Return the job's end once it has ended and all is logged."""
     with controller.ledger.read() as session:
         job = session.get_one(JobRow, job_id)
         unlogged = [(each, each.vm.site) for each in job.attempts if each.logged != _ALL_LOGGED]
     for attempt, site in unlogged:
-        if not _log_attempt(controller, attempt, site, job):
+        if not _log_attempt(controller, attempt, site, job, tell_losses):
             return None
     if job.active:
         return None
@@ -44,7 +44,9 @@ def follow(controller: Controller, job_id: str) -> JobEnd | None:
     return JobEnd(job.failure, job.message or "")
 
 
-def _log_attempt(controller: Controller, attempt: AttemptRow, site: SiteRow, job: JobRow) -> bool:
+def _log_attempt(
+    controller: Controller, attempt: AttemptRow, site: SiteRow, job: JobRow, tell_losses: bool
+) -> bool:
     """Return whether the attempt has no more to say."""
     runner, first = controller.connect(site).runner, max(0, attempt.logged - 1)
     read = (runner.output(attempt.id, first + number) for number in range(_CHUNKS_AT_ONCE))
@@ -58,7 +60,7 @@ def _log_attempt(controller: Controller, attempt: AttemptRow, site: SiteRow, job
     for chunk in chunks:
         for line in chunk.removesuffix("\n").split("\n"):
             output_log.info("%s", line)
-    if over and attempt.state == "lost" and job.active:
+    if over and attempt.state == "lost" and job.active and tell_losses:
         log.warning(
             "Lost %s: %s. The job is queued again, and uses no Airflow retry.",
             attempt.vm.name,

@@ -36,7 +36,9 @@ def active(session: Session, pool_id: str) -> list[JobRow]:
 def live_attempts(session: Session, pool_id: str) -> list[AttemptRow]:
     """Attempts that may still have a process, whatever has become of their jobs."""
     query = select(AttemptRow).join(VMRow).where(VMRow.pool_id == pool_id).order_by(AttemptRow.id)
-    return list(session.scalars(query.where(AttemptRow.state.in_(("running", "draining", "cancelling")))))
+    return list(
+        session.scalars(query.where(AttemptRow.state.in_(("running", "draining", "cancelling"))))
+    )
 
 
 def assign(

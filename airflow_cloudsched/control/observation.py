@@ -10,9 +10,8 @@ from sqlalchemy.orm import Session
 
 from airflow_cloudsched.clouds.base import CloudUnreachable, CloudVM
 from airflow_cloudsched.control import capacity, checkpoints, events, jobs, vms
-from airflow_cloudsched.control.vm_faults import Fault, find_fault
 from airflow_cloudsched.control.controller import Controller
-from airflow_cloudsched.core.durations import show_duration
+from airflow_cloudsched.control.vm_faults import Fault, find_fault
 from airflow_cloudsched.core.money import show
 from airflow_cloudsched.ledger import charges
 from airflow_cloudsched.ledger.tables import AttemptRow, PoolRow, VMRow
@@ -90,6 +89,8 @@ def record(session: Session, pool: PoolRow, seen: Observed, now: float) -> None:
         in_cloud, beat = seen.clouds.get(vm.id), seen.heartbeats.get(vm.id)
         if vm.serving and (fault := find_fault(vm, in_cloud, beat, seen.at)):
             _give_up_on(session, pool, vm, fault, now)
+        if vm.state == "kept" and seen.at > (vm.kept_until or 0.0):
+            vm.state = "ending"
         _settle_if_gone(session, pool, vm, seen, now)
     for attempt in jobs.live_attempts(session, pool.id):
         _follow_attempt(session, pool, attempt, seen, now)
@@ -144,9 +145,7 @@ def _follow_attempt(
         jobs.lose(session, pool, attempt, now)
 
 
-def _settle_if_gone(
-    session: Session, pool: PoolRow, vm: VMRow, seen: Observed, now: float
-) -> None:
+def _settle_if_gone(session: Session, pool: PoolRow, vm: VMRow, seen: Observed, now: float) -> None:
     in_cloud = seen.clouds.get(vm.id)
     if in_cloud is not None and in_cloud.ended is not None:
         if overrun := charges.settle(session, vm, in_cloud.launched, in_cloud.ended):

@@ -13,6 +13,7 @@ from sqlalchemy.orm import Session
 from airflow_cloudsched.control import events, task_records, vms
 from airflow_cloudsched.control.controller import Controller
 from airflow_cloudsched.control.forecasts import expectation, too_small
+from airflow_cloudsched.control.phrases import count
 from airflow_cloudsched.control.snapshot import take_snapshot
 from airflow_cloudsched.core.budget import Budget, show_limit
 from airflow_cloudsched.core.money import Money
@@ -20,7 +21,7 @@ from airflow_cloudsched.core.offers import Needs, Offer
 from airflow_cloudsched.core.outlook import Instance
 from airflow_cloudsched.core.pool_spec import PoolSpec
 from airflow_cloudsched.core.sizes import show_size
-from airflow_cloudsched.errors import BadInput
+from airflow_cloudsched.errors import BadInput, CloudschedError
 from airflow_cloudsched.ledger import budgets
 from airflow_cloudsched.ledger.database import insert_if_absent
 from airflow_cloudsched.ledger.locks import lock_pool
@@ -60,29 +61,23 @@ def open_pool(
     states_at: float,
 ) -> str:
     """Log the estimate and return the pool's id, or raise `BudgetTooSmall`."""
-    offers = _allowed(controller.connect(request.site).cloud.offers(), request)
+    offers = allowed_offers(controller, request)
     for task in request.spec.tasks:
         for needs in {copy.needs for copy in task.copies if copy.needs}:
             require_fit(offers, needs, task.id)
     with controller.ledger.write() as session:
         now = controller.clock()
-        pool = _create(session, request, offers, now)
-        pool.site_id, pool.offers, pool.max_cost = request.site.id, offers, request.max_cost
-        pool.spec = _with_history(session, pool, request.spec)
-        lines = _declare_budget(session, pool, request)
+        pool = find_or_create(session, request, offers, now)
+        spec = _with_history(session, pool, request.spec)
         task_records.synchronise(session, pool, states, states_at, now)
-        pool.state, pool.opened_at, pool.closed_at = "open", now, None
-        pool.failure, pool.message, pool.plan, pool.boot_failures = None, None, None, 0
-        session.flush()
-        session.expire(pool, ["site"])
+        lines = reopen(session, pool, replace(request, spec=spec), offers, now)
         snapshot = take_snapshot(session, pool, now)
         refusal = too_small(pool, snapshot)
         if refusal and any(vm.serving for vm in vms.not_gone(session, pool.id)):
             refusal = None  # a task was cleared in mid-run; the jobs on the VMs go on
             lines.append("The money that is left may not be enough for the jobs that are left")
         if refusal:
-            pool.state, pool.closed_at = "closed", now
-            pool.failure, pool.message = type(refusal).__name__, str(refusal)
+            refuse(pool, refusal, now)
         else:
             lines += expectation(pool, snapshot)
         for line in lines:
@@ -94,20 +89,45 @@ def open_pool(
     return pool.id
 
 
+def reopen(
+    session: Session, pool: PoolRow, request: PoolRequest, offers: tuple[Offer, ...], now: float
+) -> list[str]:
+    """Take on what the DAG says now. Return any lines for the log."""
+    pool.site_id, pool.offers, pool.spec = request.site.id, offers, request.spec
+    pool.max_cost, pool.held = request.max_cost, 0
+    lines = _declare_budget(session, pool, request)
+    pool.state, pool.opened_at, pool.closed_at = "open", now, None
+    pool.failure, pool.message, pool.plan, pool.boot_failures = None, None, None, 0
+    session.flush()
+    session.expire(pool, ["site"])
+    return lines
+
+
+def refuse(pool: PoolRow, error: CloudschedError, now: float) -> None:
+    pool.state, pool.closed_at = "closed", now
+    pool.failure, pool.message = type(error).__name__, str(error)
+
+
 def require_fit(offers: Sequence[Offer], needs: Needs, task: str) -> None:
     if not any(offer.fits(needs) for offer in offers):
         types = ", ".join(
-            f"{offer.instance_type} ({offer.cpus} cpus, {show_size(offer.memory)})"
-            for offer in offers
+            dict.fromkeys(
+                f"{offer.instance_type} ({offer.cpus} cpus, {show_size(offer.memory)}"
+                + (f", {count(offer.gpus, 'gpu')})" if offer.gpus else ")")
+                for offer in offers
+            )
         )
-        memory = f" and {show_size(needs.memory)}" if needs.memory else ""
+        more = f" and {show_size(needs.memory)}" if needs.memory else ""
+        more += f" and {count(needs.gpus, 'gpu')}" if needs.gpus else ""
         raise BadInput(
-            f"job {task!r} needs {needs.cpus:g} cpus{memory}, and fits none of the pool's"
+            f"job {task!r} needs {needs.cpus:g} cpus{more}, and fits none of its"
             f" instance types: {types}"
         )
 
 
-def _allowed(offers: Sequence[Offer], request: PoolRequest) -> tuple[Offer, ...]:
+def allowed_offers(controller: Controller, request: PoolRequest) -> tuple[Offer, ...]:
+    offers = controller.connect(request.site).cloud.offers()
+    offers = [offer for offer in offers if request.spec.spot or not offer.spot]
     wanted, known = request.spec.instance_types, {offer.instance_type for offer in offers}
     for name in wanted:
         if name not in known:
@@ -118,7 +138,7 @@ def _allowed(offers: Sequence[Offer], request: PoolRequest) -> tuple[Offer, ...]
     return tuple(offer for offer in offers if not wanted or offer.instance_type in wanted)
 
 
-def _create(
+def find_or_create(
     session: Session, request: PoolRequest, offers: tuple[Offer, ...], now: float
 ) -> PoolRow:
     site, key = request.site, request.key
@@ -138,6 +158,7 @@ def _create(
         dag_id=key.dag_id,
         run_id=key.run_id,
         name=key.name,
+        kind="pool" if request.spec.spot_task is None else "spot",
         site_id=site.id,
         spec=request.spec,
         offers=offers,
@@ -148,6 +169,10 @@ def _create(
     found = find_pool(session, key)
     assert found is not None
     pool = lock_pool(session, found.id)
+    if (pool.kind == "spot") != (request.spec.spot_task is not None):
+        raise BadInput(
+            f"{key.name!r} has been both a pool and a spot task in this run. Start a new run."
+        )
     if pool.site.pretend != site.pretend:
         raise BadInput(
             f"pool {key.name!r} cannot change between pretend and real money within a run."

@@ -11,8 +11,8 @@ from airflow_cloudsched.control import observation, task_records
 from airflow_cloudsched.control.controller import Controller
 from airflow_cloudsched.control.delivery import deliver
 from airflow_cloudsched.control.reaper import reap
-from airflow_cloudsched.control.steering import steer
 from airflow_cloudsched.control.spot_steering import steer_spot
+from airflow_cloudsched.control.steering import steer
 from airflow_cloudsched.control.task_records import SeenState
 from airflow_cloudsched.core.outlook import Instance
 from airflow_cloudsched.ledger.locks import TurnLost, lock_pool, take_turn

@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 from pydantic import TypeAdapter, ValidationError
-from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from airflow_cloudsched.control import events, jobs, vms
 from airflow_cloudsched.control.closing import MAX_BOOT_FAILURES, stop, stop_unless_working
 from airflow_cloudsched.control.controller import Controller
 from airflow_cloudsched.control.forecasts import exhausted, show_meter
-from airflow_cloudsched.control.phrases import describe
 from airflow_cloudsched.control.snapshot import Snapshot, take_snapshot
 from airflow_cloudsched.core.pool_policy import Plan, decide
-from airflow_cloudsched.core.pool_state import Decision, Launch
-from airflow_cloudsched.errors import BootFailed
-from airflow_cloudsched.ledger import charges
+from airflow_cloudsched.core.pool_state import Decision
 from airflow_cloudsched.ledger.locks import Turn
-from airflow_cloudsched.ledger.tables import AttemptRow, JobRow, PoolRow, VMRow
+from airflow_cloudsched.ledger.tables import JobRow, PoolRow
 
 _PLAN = TypeAdapter(Plan)
 

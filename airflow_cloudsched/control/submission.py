@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from airflow_cloudsched.control import jobs, task_records
 from airflow_cloudsched.control.controller import Controller
@@ -40,12 +42,18 @@ class JobRequest:
 
 def submit(controller: Controller, pool_id: str, request: JobRequest) -> str:
     """Queue the job in place of any earlier try of its task, and return its id."""
+    spec = prepare(controller, pool_id, request)
+    with controller.ledger.write() as session:
+        return enqueue(session, lock_pool(session, pool_id), request, spec, controller.clock())
+
+
+def prepare(controller: Controller, pool_id: str, request: JobRequest) -> JobSpec:
     with controller.ledger.read() as session:
         pool = session.get_one(PoolRow, pool_id)
         _require_open(pool)
         require_fit(pool.offers, request.needs, name_of(request.instance))
         store = controller.connect(pool.site).store
-    spec = JobSpec(
+    return JobSpec(
         command=request.command,
         env=dict(request.env),
         code=None if request.code is None else ship_code(request.code, store),
@@ -53,38 +61,48 @@ def submit(controller: Controller, pool_id: str, request: JobRequest) -> str:
         outputs=tuple(ref.path for ref in request.outputs),
         deadline=request.deadline,
     )
+
+
+def fingerprint(spec: JobSpec) -> str:
+    """The keys of code and of files from the host are hashes of their content."""
+    return _digest(spec.command, spec.code, [(file.path, file.key) for file in spec.inputs])
+
+
+def enqueue(session: Session, pool: PoolRow, request: JobRequest, spec: JobSpec, now: float) -> str:
     task_id, map_index = request.instance
-    identity = repr((pool_id, task_id, map_index, request.try_id))
-    job_id = hashlib.sha256(identity.encode()).hexdigest()[:20]
-    with controller.ledger.write() as session:
-        pool, now = lock_pool(session, pool_id), controller.clock()
-        if session.get(JobRow, job_id) is not None:
-            return job_id
-        _require_open(pool)
-        tries = select(JobRow).filter_by(pool_id=pool_id, task_id=task_id, map_index=map_index)
-        for earlier in session.scalars(tries):
-            if earlier.active:
-                jobs.cancel(earlier, now, "its task started again")
-        jobs.forget_outputs(session, pool, request.instance)
-        task = task_records.record(session, pool, request.instance, "running", now)
-        task.since, task.seconds = now, None
-        session.add(
-            JobRow(
-                id=job_id,
-                pool_id=pool_id,
-                dag_id=pool.dag_id,
-                run_id=pool.run_id,
-                task_id=task_id,
-                map_index=map_index,
-                spec=spec,
-                asks=Copy(request.needs, request.expected_runtime),
-                locations={ref.path: ref.location for ref in request.outputs},
-                deadline=request.deadline,
-                state="queued",
-                submitted_at=now,
-            )
+    job_id = _digest(pool.id, task_id, map_index, request.try_id)
+    if session.get(JobRow, job_id) is not None:
+        return job_id
+    _require_open(pool)
+    tries = select(JobRow).filter_by(pool_id=pool.id, task_id=task_id, map_index=map_index)
+    for earlier in session.scalars(tries):
+        if earlier.active:
+            jobs.cancel(earlier, now, "its task started again")
+    jobs.forget_outputs(session, pool, request.instance)
+    task = task_records.record(session, pool, request.instance, "running", now)
+    task.since, task.seconds = now, None
+    session.add(
+        JobRow(
+            id=job_id,
+            pool_id=pool.id,
+            dag_id=pool.dag_id,
+            run_id=pool.run_id,
+            task_id=task_id,
+            map_index=map_index,
+            spec=spec,
+            fingerprint=fingerprint(spec),
+            asks=Copy(request.needs, request.expected_runtime),
+            locations={ref.path: ref.location for ref in request.outputs},
+            deadline=request.deadline,
+            state="queued",
+            submitted_at=now,
         )
+    )
     return job_id
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:20]
 
 
 def _require_open(pool: PoolRow) -> None:

@@ -21,7 +21,9 @@ def task_changed(
 ) -> None:
     """Tell the run's open pools, and step each one that nobody else is stepping."""
     with controller.ledger.read() as session:
-        query = select(PoolRow.id, PoolRow.spec).filter_by(dag_id=dag_id, run_id=run_id, kind="pool")
+        query = select(PoolRow.id, PoolRow.spec).filter_by(
+            dag_id=dag_id, run_id=run_id, kind="pool"
+        )
         pools = session.execute(query.where(PoolRow.state != "closed")).all()
     for pool_id, spec in pools:
         if any(task.id == instance[0] for task in spec.tasks):

@@ -43,7 +43,8 @@ def intend(session: Session, pool: PoolRow, launch: Launch, now: float) -> None:
 
 def confirm_launch(session: Session, pool: PoolRow, vm: VMRow, at: float, now: float) -> None:
     if vm.launched_at is None:
-        text = f"Launched {describe(vm, vm.site)} {vm.launch_reason}"
+        joint = ": " if pool.kind == "spot" else " "
+        text = f"Launched {describe(vm, vm.site)}{joint}{vm.launch_reason}"
         events.note(session, pool, now, "resize", text)
         capacity.sight(session, vm, at, available=True)
     vm.launched_at = at

@@ -44,6 +44,7 @@ class SpotSpec:
     max_revocations: int = 100
     rehearsals: tuple[Revocation, ...] | RandomRevocations = ()
     keep_vm_s: float | None = None
+    try_number: int = 1
     series_of_tries: int = 0  # a clear starts a new one; a retry does not
     started_at: float = 0.0  # of that series
 

@@ -58,7 +58,9 @@ def next_revocation(
     else:
         return None
     left = max(timedelta(), found.after - timedelta(seconds=ran_s))
-    return Revocation(left, timedelta() if found.during_upload else found.notice, found.during_upload)
+    return Revocation(
+        left, timedelta() if found.during_upload else found.notice, found.during_upload
+    )
 
 
 def _require_time(value: object, what: str) -> None:

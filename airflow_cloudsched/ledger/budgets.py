@@ -100,7 +100,9 @@ def balances(session: Session, pool: PoolRow, now: float) -> list[Balance]:
     found = []
     for cap in caps(session, pool, pool.budget_id, now):
         spent, reserved = spent_and_reserved(session, cap.within(now), now)
-        found.append(Balance(cap.label, cap.amount, spent, reserved + cap.held, cap.budget, cap.per))
+        found.append(
+            Balance(cap.label, cap.amount, spent, reserved + cap.held, cap.budget, cap.per)
+        )
     return sorted(found, key=lambda balance: balance.left)
 
 

@@ -27,7 +27,6 @@ from airflow_cloudsched.core.offers import Offer
 from airflow_cloudsched.core.pool_spec import Copy, PoolSpec
 from airflow_cloudsched.runners.base import Checkpoint, JobSpec, Result
 
-
 EndKind = Literal[
     "released",
     "revoked",
@@ -185,8 +184,8 @@ class VMRow(Row):
     site_id: Mapped[str] = mapped_column(ForeignKey(SiteRow.id))
     budget_id: Mapped[int | None] = mapped_column(ForeignKey(BudgetRow.id))
     offer: Mapped[Offer] = mapped_column(AsJson(Offer))
-    state: Mapped[Literal["intended", "booting", "ready", "kept", "ending", "gone"]] = mapped_column(
-        index=True
+    state: Mapped[Literal["intended", "booting", "ready", "kept", "ending", "gone"]] = (
+        mapped_column(index=True)
     )
     requested_at: Mapped[float]
     paid_until: Mapped[float]
@@ -195,6 +194,7 @@ class VMRow(Row):
     ended_at: Mapped[float | None]
     launch_reason: Mapped[str | None]
     revoked_at: Mapped[float | None]  # when its notice says that it will go
+    kept_until: Mapped[float | None]
     end_kind: Mapped[EndKind | None]
     end_reason: Mapped[str | None]
     heartbeat: Mapped[float | None]  # by the VM's clock

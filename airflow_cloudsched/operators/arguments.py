@@ -13,23 +13,15 @@ from typing import Any
 
 from airflow.sdk.definitions._internal.mixins import ResolveMixin
 
+from airflow_cloudsched.core.budget import Budget
 from airflow_cloudsched.core.files import FileRef, is_template, read_refs, rebase
+from airflow_cloudsched.core.money import Money, from_usd
 from airflow_cloudsched.core.offers import Needs
 from airflow_cloudsched.core.sizes import parse_size
 from airflow_cloudsched.errors import BadInput
 
-JOB_ARGUMENTS = (
-    "command",
-    "code",
-    "env",
-    "input_files",
-    "output_files",
-    "cpus",
-    "memory",
-    "expected_runtime",
-)
 LATER = object()  # stands for a value that comes when the task runs
-_TEMPLATED_COLLECTIONS = ("env", "input_files", "output_files")
+_PARSED_AFTER_TEMPLATING = ("env", "input_files", "output_files", "finish_by")
 _ENV_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -42,6 +34,7 @@ class JobArguments:
     outputs: list[FileRef]
     needs: Needs
     expected_runtime: float | None
+    budget: Budget | None = None  # of a job that has its own
 
 
 def read_job(given: Mapping[str, Any], task_id: str, dag_folder: Path) -> JobArguments:
@@ -75,10 +68,10 @@ def read_job(given: Mapping[str, Any], task_id: str, dag_folder: Path) -> JobArg
 def known_now(given: Mapping[str, Any]) -> dict[str, Any]:
     """A job's arguments, without the parts that get their value only when its task runs."""
     known = {}
-    for name in JOB_ARGUMENTS:
-        if name not in given or _later(value := given[name]):
+    for name, value in given.items():
+        if _later(value):
             continue
-        if name in _TEMPLATED_COLLECTIONS and isinstance(value, str) and is_template(value):
+        if name in _PARSED_AFTER_TEMPLATING and isinstance(value, str) and is_template(value):
             continue
         if isinstance(value, Mapping):
             value = {key: each for key, each in value.items() if not _later(each)}
@@ -106,6 +99,36 @@ def whole_number(value: object, what: str, least: int, most: int) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
         raise BadInput(f"{what} must be a whole number from {least} to {most}; got {value!r}")
     return value
+
+
+def type_names(value: object, what: str) -> tuple[str, ...]:
+    if value is None:
+        return ()
+    if not (isinstance(value, list | tuple) and value and all(isinstance(v, str) for v in value)):
+        raise BadInput(f"{what} must be a list of one or more names; got {value!r}")
+    return tuple(value)
+
+
+def flag(value: object, what: str) -> bool:
+    if not isinstance(value, bool):
+        raise BadInput(f"{what} must be True or False; got {value!r}")
+    return value
+
+
+def read_limits(given: Mapping[str, Any], whose: str) -> tuple[Money | None, Budget | None]:
+    """Check `cloud_conn_id`, and return `max_cost` and `budget`."""
+    conn_id, max_cost, budget = (
+        given.get("cloud_conn_id", "?"),
+        given.get("max_cost"),
+        given.get("budget"),
+    )
+    if not isinstance(conn_id, str) or not conn_id:
+        raise BadInput(f"cloud_conn_id of {whose} must be a connection's id, or 'local'")
+    if max_cost is None and budget is None and given.keys() >= {"max_cost", "budget"}:
+        raise BadInput(f"{whose} needs a limit: give it max_cost, budget or both")
+    if budget is not None and not isinstance(budget, Budget):
+        raise BadInput(f"budget of {whose} must be a Budget. For dollars, use max_cost.")
+    return None if max_cost is None else from_usd(max_cost, f"max_cost of {whose}"), budget
 
 
 def beside_dag(value: object, what: str, dag_folder: Path) -> Path:

@@ -10,18 +10,18 @@ from typing import Any
 from airflow.sdk import DAG, TriggerRule
 from airflow.sdk.definitions.mappedoperator import MappedOperator
 
+from airflow_cloudsched.core.budget import Budget
 from airflow_cloudsched.core.files import Declaration, infer_edges
 from airflow_cloudsched.core.outlook import name_of
 from airflow_cloudsched.core.pool_spec import Copy, TaskSpec
 from airflow_cloudsched.errors import BadInput
 from airflow_cloudsched.operators.arguments import (
-    JOB_ARGUMENTS,
     LATER,
     JobArguments,
     known_now,
-    read_job,
 )
-from airflow_cloudsched.operators.pool_group import PoolGroup, dag_folder, enclosing_pool
+from airflow_cloudsched.operators.job import JobOperator
+from airflow_cloudsched.operators.pool_group import PoolGroup, dag_folder, enclosing_pool, pools_of
 
 Operator = Any  # a BaseOperator or a MappedOperator
 
@@ -59,6 +59,25 @@ def link_by_files(dag: DAG) -> None:
             dag.task_dict[consumer].set_upstream(dag.task_dict[producer])
 
 
+def budgets_of(dag: DAG) -> tuple[str, ...]:
+    """The names of the budgets that a DAG uses. It must give each of them one limit."""
+    uses = [(str(pool.group_id), pool._settings.budget) for pool in pools_of(dag)]
+    for task in filter(_is_job, list[Operator](dag.tasks)):
+        if not _runs_in_pool(task):
+            given = [job.budget for job in _copies(task)] if task.is_mapped else [task.budget]
+            uses += [(task.task_id, budget) for budget in given]
+    first: dict[str, tuple[str, Budget]] = {}
+    for user, budget in uses:
+        if isinstance(budget, Budget):
+            other, theirs = first.setdefault(budget.name, (user, budget))
+            if theirs != budget:
+                raise BadInput(
+                    f"{other!r} and {user!r} give budget {budget.name!r} different limits."
+                    " Give both the same Budget."
+                )
+    return tuple(first)
+
+
 def work_of(pool: PoolGroup) -> list[Operator]:
     """The tasks that the user put in the pool."""
     return [task for task in pool.iter_tasks() if not _is_lifecycle(task)]
@@ -87,6 +106,10 @@ def describe_tasks(pool: PoolGroup) -> tuple[TaskSpec, ...]:
 
 
 def _is_job(task: Operator) -> bool:
+    return isinstance(task.operator_class, type) and issubclass(task.operator_class, JobOperator)
+
+
+def _runs_in_pool(task: Operator) -> bool:
     return bool(getattr(task.operator_class, "_runs_in_pool", False))
 
 
@@ -115,7 +138,7 @@ def _planned_copies(task: Operator, pool: PoolGroup) -> tuple[Copy, ...]:
     predicted = predictions.get(task.task_id, predictions.get(short_id))
     if not _is_job(task):
         return (Copy(None, 0.0 if task.inherits_from_empty_operator else predicted),)
-    home = enclosing_pool(task)
+    home = enclosing_pool(task) if _runs_in_pool(task) else None
     ours = home is not None and home.group_id == pool.group_id
     return tuple(
         Copy(
@@ -127,25 +150,30 @@ def _planned_copies(task: Operator, pool: PoolGroup) -> tuple[Copy, ...]:
 
 
 def _copies(task: Operator) -> list[JobArguments]:
-    if isinstance(task, MappedOperator):
-        group_defaults = task.task_group.default_args if task.task_group else {}
-        dag_defaults = task.dag.default_args if task.dag else {}
-        shared = {"command": None, **dag_defaults, **group_defaults, **task.partial_kwargs}
-        variants = [{**shared, **each} for each in _literal_expansions(task.expand_input.value)]
-    else:
-        variants = [{name: getattr(task, name) for name in JOB_ARGUMENTS}]
-    return [read_job(known_now(each), task.task_id, dag_folder(task.dag)) for each in variants]
-
-
-def _literal_expansions(value: object) -> list[Mapping[str, Any]]:
-    """The arguments of each copy, or one stand-in if an XCom decides how many there are."""
-    unknown = {"command": LATER}
-    if isinstance(value, list | tuple):
-        return [each if isinstance(each, Mapping) else unknown for each in value] or [unknown]
-    if isinstance(value, Mapping):
-        # An argument that an XCom fills stands for one value, so the map is at least this large.
-        rows = itertools.product(
-            *(each if isinstance(each, list | tuple) else [LATER] for each in value.values())
+    if not isinstance(task, MappedOperator):
+        return [task._check_now()]
+    kind: Any = task.operator_class
+    assert task.dag is not None
+    group_defaults = task.task_group.default_args if task.task_group else {}
+    inherited = {**task.dag.default_args, **group_defaults, **task.partial_kwargs}
+    shared = {name: inherited.get(name, default) for name, default in kind._defaults().items()}
+    from_xcom = dict.fromkeys(shared.keys() - inherited.keys(), LATER)
+    return [
+        kind._read(
+            known_now({**shared, **(from_xcom if each is None else each)}),
+            task.task_id,
+            dag_folder(task.dag),
         )
-        return [dict(zip(value, row, strict=True)) for row in rows] or [unknown]
-    return [unknown]
+        for each in _literal_expansions(task.expand_input.value) or [None]
+    ]
+
+
+def _literal_expansions(value: object) -> list[Mapping[str, Any] | None]:
+    """The arguments of each copy that the DAG file shows, or None where an XCom gives them."""
+    if isinstance(value, list | tuple):
+        return [each if isinstance(each, Mapping) else None for each in value]
+    if not isinstance(value, Mapping):
+        return []
+    # An argument that an XCom fills stands for one value, so the map is at least this large.
+    lists = (each if isinstance(each, list | tuple) else [LATER] for each in value.values())
+    return [dict(zip(value, row, strict=True)) for row in itertools.product(*lists)]

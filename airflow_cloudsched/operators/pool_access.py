@@ -12,8 +12,8 @@ from airflow_cloudsched.hooks import settings
 from airflow_cloudsched.hooks.sites import find_site
 from airflow_cloudsched.hooks.task_states import is_serial, read_states
 from airflow_cloudsched.ledger.tables import PoolRow
-from airflow_cloudsched.operators.dag_reading import describe_tasks
-from airflow_cloudsched.operators.pool_group import PoolGroup, pool_of, pools_of
+from airflow_cloudsched.operators.dag_reading import budgets_of, describe_tasks
+from airflow_cloudsched.operators.pool_group import PoolGroup, pool_of
 
 
 def find(controller: Controller, context: Context) -> PoolRow | None:
@@ -43,14 +43,13 @@ def open_for(controller: Controller, context: Context) -> str:
     )
     if is_serial():  # a second VM would never get a job
         spec = replace(spec, max_vms=max(1, spec.min_vms))
-    budgets = [pool._settings.budget for pool in pools_of(group.dag)]
     request = PoolRequest(
         key,
         find_site(given.cloud_conn_id),
         spec,
         given.max_cost,
         given.budget,
-        tuple(budget.name for budget in budgets if budget),
+        budgets_of(group.dag),
     )
     asked_at = controller.clock()
     return open_pool(controller, request, read_states(key.dag_id, key.run_id, spec.tasks), asked_at)

@@ -12,19 +12,25 @@ from typing import Any, Self
 from airflow.sdk import TriggerRule
 
 from airflow_cloudsched.core.budget import Budget
-from airflow_cloudsched.core.money import from_usd
 from airflow_cloudsched.core.pool_spec import PoolSpec
 from airflow_cloudsched.errors import BadInput
 from airflow_cloudsched.formats.predictions import read_runtimes
-from airflow_cloudsched.operators.arguments import beside_dag, duration, script, whole_number
-from airflow_cloudsched.operators.dag_reading import link_by_files, work_of
+from airflow_cloudsched.operators.arguments import (
+    beside_dag,
+    duration,
+    flag,
+    read_limits,
+    script,
+    type_names,
+    whole_number,
+)
+from airflow_cloudsched.operators.dag_reading import budgets_of, link_by_files, work_of
 from airflow_cloudsched.operators.lifecycle import VMPoolKeeper, VMPoolSetup, VMPoolTeardown
 from airflow_cloudsched.operators.pool_group import (
     PoolGroup,
     PoolSettings,
     dag_folder,
     enclosing_pool,
-    pools_of,
 )
 
 MAX_VMS = 1000
@@ -37,6 +43,7 @@ class VMPool(PoolGroup):
     :param cloud_conn_id: where the VMs go. "local" needs no set-up, and costs pretend money.
     :param max_cost: the most that this pool may spend in one run, in dollars.
     :param budget: a limit shared with other DAGs and runs. Give this, `max_cost`, or both.
+    :param spot: use spot VMs where there are any, and on-demand ones otherwise.
     :param min_vms: VMs to keep while any job is left.
     :param max_vms: the most VMs at once.
     :param instance_types: the types that the pool may choose from; by default, any.
@@ -54,6 +61,7 @@ class VMPool(PoolGroup):
         cloud_conn_id: str,
         max_cost: float | Decimal | None = None,
         budget: Budget | None = None,
+        spot: bool = False,
         min_vms: int = 0,
         max_vms: int = 32,
         instance_types: Sequence[str] | None = None,
@@ -68,24 +76,20 @@ class VMPool(PoolGroup):
 
         if not group_id:
             raise BadInput("a pool needs a name")
-        if not isinstance(cloud_conn_id, str) or not cloud_conn_id:
-            raise BadInput(f"{named('cloud_conn_id')} must be a connection's id, or 'local'")
-        if max_cost is None and budget is None:
-            raise BadInput(f"pool {group_id!r} needs a limit: give it max_cost, budget or both")
-        if budget is not None and not isinstance(budget, Budget):
-            raise BadInput(f"{named('budget')} must be a Budget. For dollars, use max_cost.")
+        limits = {"cloud_conn_id": cloud_conn_id, "max_cost": max_cost, "budget": budget}
+        limit, budget = read_limits(limits, f"pool {group_id!r}")
         if jobs_per_vm is not None:
             whole_number(jobs_per_vm, named("jobs_per_vm"), 1, 1000)
         shape = PoolSpec(
             tasks=(),
+            spot=flag(spot, named("spot")),
             max_vms=whole_number(max_vms, named("max_vms"), 1, MAX_VMS),
             min_vms=whole_number(min_vms, named("min_vms"), 0, max_vms),
-            instance_types=_type_names(instance_types, named("instance_types")),
+            instance_types=type_names(instance_types, named("instance_types")),
             jobs_per_vm=jobs_per_vm,
             init_script=None if init_script is None else script(init_script, named("init_script")),
             finish_within=duration(finish_within, named("finish_within")),
         )
-        limit = None if max_cost is None else from_usd(max_cost, named("max_cost"))
         super().__init__(group_id=group_id, **kwargs)
         runtimes = {}
         if predictions is not None:
@@ -118,14 +122,7 @@ class VMPool(PoolGroup):
             raise BadInput(
                 f"pool {self.group_id!r} cannot be inside another pool or a mapped task group"
             )
-        ours = self._settings.budget
-        for other in pools_of(self.dag):
-            theirs = other._settings.budget
-            if ours and theirs and ours.name == theirs.name and ours != theirs:
-                raise BadInput(
-                    f"pools {other.group_id!r} and {self.group_id!r} give budget {ours.name!r}"
-                    " different limits. Give both the same Budget."
-                )
+        budgets_of(self.dag)
 
     def _wire(self) -> None:
         setup = self._task(VMPoolSetup, "setup")
@@ -151,11 +148,3 @@ class VMPool(PoolGroup):
         task_id = f"pool_{role}" if self.prefix_group_id else f"{self.group_id}_pool_{role}"
         found = self.children.get(self.child_id(task_id))  # type: ignore[no-untyped-call]
         return found if isinstance(found, kind) else kind(task_id=task_id, dag=self.dag)
-
-
-def _type_names(value: object, what: str) -> tuple[str, ...]:
-    if value is None:
-        return ()
-    if not (isinstance(value, list | tuple) and value and all(isinstance(v, str) for v in value)):
-        raise BadInput(f"{what} must be a list of one or more names; got {value!r}")
-    return tuple(value)

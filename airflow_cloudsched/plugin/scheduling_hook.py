@@ -80,7 +80,9 @@ def _task_changed(ti: Any, state: str) -> None:
 def _run_failed(dag_run: Any) -> None:
     """`dagrun_timeout` skips teardowns. A process of its own keeps the scheduler from waiting."""
     dag = getattr(dag_run, "dag", None)
-    if dag is not None and any(task.task_type == "VMPoolSetup" for task in dag.tasks):
+    if dag is not None and any(
+        task.task_type in ("VMPoolSetup", "SpotOperator") for task in dag.tasks
+    ):
         closer = [sys.executable, "-m", "airflow_cloudsched.plugin.closer"]
         arguments = [dag_run.dag_id, dag_run.run_id, repr(time.time())]
         subprocess.Popen([*closer, *arguments], stdin=subprocess.DEVNULL)

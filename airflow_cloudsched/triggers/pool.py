@@ -9,7 +9,7 @@ from airflow_cloudsched.control.controller import Controller
 from airflow_cloudsched.ledger.tables import PoolRow
 from airflow_cloudsched.triggers.stepping import SteppingTrigger
 
-_CLOSING_S = 600.0
+CLOSING_S = 600.0
 
 
 class KeeperTrigger(SteppingTrigger):
@@ -31,4 +31,4 @@ class TeardownTrigger(SteppingTrigger):
             closed_at = session.get_one(PoolRow, self.pool_id).closed_at
             if closed_at is None or not vms.not_gone(session, self.pool_id):
                 return {}  # None: a cleared task has opened it again
-        return {} if controller.clock() > closed_at + _CLOSING_S else None
+        return {} if controller.clock() > closed_at + CLOSING_S else None

@@ -5,6 +5,7 @@ from airflow_cloudsched.core.budget import Budget
 from airflow_cloudsched.core.money import DOLLAR
 from airflow_cloudsched.ledger.tables import ChargeRow
 from tests.support.fake_run import FakeRun, job
+from tests.support.fake_site import SMALL, SPOT_A, SPOT_B, FakeSite
 
 
 def started(url, tasks=None, **options):
@@ -115,11 +116,33 @@ def test_failing_init_scripts_stop_the_pool_and_show_their_output(sqlite_url):
     assert "init_script failed: no such package" in run.errors["a", -1]
 
 
-def test_a_refused_launch_costs_nothing(sqlite_url):
-    run = FakeRun(sqlite_url, [job("a", 100)]).open()
-    run.site.no_capacity = True
-    assert run.finish().rows(ChargeRow) == []
-    assert "the cloud refused it: no capacity" in run.errors["a", -1]
+def test_a_lack_of_capacity_costs_nothing_and_is_waited_out(sqlite_url):
+    run = FakeRun(sqlite_url, [job("a", 100, copies=4)]).open()
+    run.site.full_zones = {""}
+    run.run_for(150)
+    assert run.rows(ChargeRow) == []
+    assert "No capacity for small: the zone is full" in run.log()
+    assert len(run.site.refused) <= 12
+    run.site.full_zones = set()
+    assert set(run.finish().states.values()) == {"done"}
+
+
+def test_a_spot_pool_leaves_a_zone_that_revoked_and_falls_back_to_on_demand(sqlite_url):
+    site = FakeSite((SMALL, SPOT_A, SPOT_B))
+    run = started(sqlite_url, [job("a", 300)], site=site, spot=True)
+    for notice_s in (0, 30):
+        starts = len(site.starts)
+        site.revoke(site.alive()[0], notice_s=notice_s)
+        run.run_until(lambda starts=starts: len(site.starts) > starts)
+    run.finish()
+    assert [machine.request.offer.zone for machine in site.machines.values()] == ["a", "b", ""]
+    assert run.states == {("a", -1): "done"}
+    assert run.log().count("it was revoked") == 2
+
+
+def test_a_pool_uses_no_spot_vm_unless_asked(sqlite_url):
+    run = started(sqlite_url, site=FakeSite((SPOT_A, SMALL)))
+    assert [machine.request.offer for machine in run.site.alive()] == [SMALL]
 
 
 def test_a_late_close_leaves_a_reopened_pool_alone(sqlite_url):

@@ -46,9 +46,9 @@ def test_a_lease_is_split_at_a_periods_end_and_each_part_must_fit(ledger_url):
     pool_id = open_pool(ledger_url, budget=Budget("grant", 300, per="month"))
     with Ledger(ledger_url).write() as session:
         vm = new_vm(session, pool_id, "vm", MIDNIGHT - 200)
-        assert charges.reserve(session, vm, MIDNIGHT + 300)
-        assert not charges.reserve(session, vm, MIDNIGHT + 301)
-        assert charges.reserve(session, vm, MIDNIGHT)
+        assert charges.reserve(session, vm, MIDNIGHT + 300, 0)
+        assert not charges.reserve(session, vm, MIDNIGHT + 301, 0)
+        assert charges.reserve(session, vm, MIDNIGHT, 0)
         assert vm.paid_until == MIDNIGHT + 300
         assert dollars(session) == [("reserved", 200), ("reserved", 300)]
         pool = session.get_one(PoolRow, pool_id)
@@ -61,7 +61,7 @@ def test_a_lease_is_split_at_a_periods_end_and_each_part_must_fit(ledger_url):
 def test_a_reservation_takes_from_every_limit_or_from_none(ledger_url):
     pool_id = open_pool(ledger_url, max_cost=100, budget=Budget("grant", 1000))
     with Ledger(ledger_url).write() as session:
-        assert not charges.reserve(session, new_vm(session, pool_id, "vm", 1e9), 1e9 + 101)
+        assert not charges.reserve(session, new_vm(session, pool_id, "vm", 1e9), 1e9 + 101, 0)
         assert dollars(session) == []
         assert session.get(VMRow, "vm") is None
 
@@ -70,7 +70,7 @@ def test_a_billing_minimum_is_reserved_and_stays_in_the_day_that_reserved_it(sql
     pool_id = open_pool(sqlite_url)
     with Ledger(sqlite_url).write() as session:
         vm = new_vm(session, pool_id, "vm", MIDNIGHT - 60)
-        assert charges.reserve(session, vm, MIDNIGHT - 10)
+        assert charges.reserve(session, vm, MIDNIGHT - 10, 0)
         assert dollars(session) == [("reserved", 60)]
         assert charges.settle(session, vm, MIDNIGHT - 40, MIDNIGHT - 30) == 0
         assert dollars(session) == [("settled", 60)]
@@ -93,7 +93,7 @@ def spend(url, pool_id, seed, barrier, verdicts):
                     vm = session.get_one(VMRow, dice.choice(mine))
                 else:
                     vm = new_vm(session, pool_id, f"{seed}-{turn}", MIDNIGHT - dice.uniform(0, 300))
-                paid = charges.reserve(session, vm, vm.paid_until + dice.uniform(1, 900))
+                paid = charges.reserve(session, vm, vm.paid_until + dice.uniform(1, 900), 0)
                 granted, refused = granted + paid, refused + (not paid)
                 if paid and vm.id not in mine:
                     mine.append(vm.id)

@@ -3,15 +3,27 @@
 A job's command is "<seconds>" or "<seconds> <exit code>".
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+from pydantic import TypeAdapter
 
 from airflow_cloudsched.clouds.base import CloudUnreachable, CloudVM, LaunchRequest, NoCapacity
 from airflow_cloudsched.core.money import DOLLAR
 from airflow_cloudsched.core.offers import Offer
-from airflow_cloudsched.runners.base import Heartbeat, Result, StoredFile
+from airflow_cloudsched.runners.base import (
+    Activity,
+    Checkpoint,
+    Heartbeat,
+    JobSpec,
+    Result,
+    StoredFile,
+)
 
 # A dollar a second, so that amounts read as times.
 SMALL = Offer("small", 1, 4 << 30, 3600 * DOLLAR, boot_s=30, stop_s=5)
+SPOT_A = replace(SMALL, market="spot", zone="a", per_hour=SMALL.per_hour // 4)
+SPOT_B = replace(SPOT_A, zone="b")
+JOB = TypeAdapter(JobSpec)
 START = 1_800_000_000.0  # 08:00 UTC on Friday 15 January 2027
 
 
@@ -26,6 +38,9 @@ class Machine:
     next_order: int = 1
     running: dict = field(default_factory=dict)  # attempt -> (start, job)
     hung: bool = False
+    held: bool = False
+    notice: tuple | None = None  # when it will end, and why
+    revoked: str | None = None
 
 
 class FakeSite:
@@ -38,7 +53,9 @@ class FakeSite:
         self.orders, self.results, self.files = {}, {}, {}
         self.starts = []  # (attempt, time)
         self.before_effect = lambda: None
-        self.cloud_down = self.store_down = self.no_capacity = self.init_fails = False
+        self.cloud_down = self.store_down = self.init_fails = self.tells_progress = False
+        self.full_zones = set()
+        self.checkpoints, self.deleted, self.refused = {}, [], set()
         self.invisible_s = 0.0
 
     def alive(self):
@@ -56,44 +73,99 @@ class FakeSite:
                 if not machine.hung:
                     self._run_agent(machine)
 
+    def revoke(self, machine, how="terminated", notice_s=0):
+        if notice_s:
+            machine.notice = (self.now + notice_s, "revoked")
+        else:
+            machine.revoked, machine.hung = how, True
+            machine.ended = self.now if how == "terminated" else None
+
     def _run_agent(self, machine):
         ready_at = machine.launched + machine.request.offer.boot_s
         ready = self.now >= ready_at and not self.init_fails
         while (order := self.orders.get((machine.request.key, machine.next_order))) is not None:
             machine.next_order += 1
             machine.word_at = self.now
-            if order["kind"] == "lease":
-                machine.lease_end = max(machine.lease_end, order["until"])
-            elif order["kind"] == "run":
-                machine.running[order["attempt"]] = (self.now, order)
-                self.starts.append((order["attempt"], self.now))
-            elif order["attempt"] in machine.running:
-                self._end_attempt(machine, order["attempt"], "cancelled")
-        for attempt, (start, order) in list(machine.running.items()):
-            machine.word_at = self.now
-            seconds, *code = order["command"].split()
-            if self.now >= start + float(seconds):
-                self._end_attempt(machine, attempt, "failed" if code else "ok")
+            self._obey(machine, order)
+        jobs = {name: self._work(machine, name) for name in list(machine.running)}
         why = self._why_end(machine, ready_at)
         if self.now >= ready_at:
-            detail = "no such package" if why == "init_failed" else ""
-            machine.heartbeat = Heartbeat(self.now, ready_at if ready else None, why, detail)
+            machine.heartbeat = Heartbeat(
+                self.now,
+                ready_at if ready else None,
+                why,
+                "no such package" if why == "init_failed" else "",
+                machine.notice and machine.notice[0],
+                jobs,
+            )
         if why:
-            for attempt in list(machine.running):
+            for attempt in list(machine.running) if why != "rehearsal" else ():
                 self._end_attempt(machine, attempt, "interrupted")
             machine.ended = self.now
+
+    def _obey(self, machine, order):
+        if order["kind"] == "lease":
+            machine.lease_end = max(machine.lease_end, order["until"])
+            machine.held = order["hold"]
+        elif order["kind"] == "run":
+            machine.running[order["attempt"]] = (self.now, JOB.validate_python(order["job"]))
+            self.starts.append((order["attempt"], self.now))
+        elif order["attempt"] in machine.running:
+            self._end_attempt(machine, order["attempt"], order["kind"])
+
+    def _done_s(self, machine, attempt):
+        start, job = machine.running[attempt]
+        restored = job.checkpointing and job.checkpointing.restore
+        return float(restored or 0) + self.now - start  # a manifest's key is the work that it holds
+
+    def _work(self, machine, attempt):
+        (start, job), machine.word_at = machine.running[attempt], self.now
+        seconds, *code = job.command.split()
+        progress = self._done_s(machine, attempt) / float(seconds) if self.tells_progress else None
+        if self._done_s(machine, attempt) >= float(seconds):
+            self._end_attempt(machine, attempt, "failed" if code else "ok")
+        elif job.rehearsal and self.now - start >= job.rehearsal.after_s:
+            machine.notice = (self.now, "rehearsal")
+        elif job.checkpointing and machine.notice:
+            self._end_attempt(machine, attempt, "interrupted")
+        elif (
+            job.checkpointing
+            and self.now > start
+            and not (self.now - start) % job.checkpointing.every_s
+        ):
+            self._save(machine, attempt)
+        return Activity(start, progress)
+
+    def _save(self, machine, attempt):
+        (start, job), done_s = machine.running[attempt], self._done_s(machine, attempt)
+        progress = done_s / float(job.command.split()[0]) if self.tells_progress else None
+        saved = Checkpoint(str(done_s), self.now, self.now - start, progress, 1, 9, 9, 0.1)
+        self.checkpoints.setdefault(attempt, []).append(saved)
 
     def _why_end(self, machine, ready_at):
         if self.now >= machine.lease_end:
             return "lease"
+        if machine.notice and (self.now >= machine.notice[0] or not machine.running):
+            return machine.notice[1]
         if self.now >= ready_at and self.init_fails:
             return "init_failed"
-        return "idle" if self.now > machine.word_at + machine.request.idle_s else None
+        idle = self.now > machine.word_at + machine.request.idle_s
+        return "idle" if idle and not machine.held else None
 
     def _end_attempt(self, machine, attempt, outcome):
-        start, order = machine.running.pop(attempt)
-        outputs = tuple(StoredFile(path, f"{attempt}/{path}", 1) for path in order["outputs"])
-        self.results[attempt] = Result(outcome, start, self.now, detail=outcome, outputs=outputs)
+        start, job = machine.running[attempt]
+        if job.checkpointing and outcome in ("interrupted", "failed"):
+            self._save(machine, attempt)
+        del machine.running[attempt]
+        self.results[attempt] = Result(
+            outcome,
+            start,
+            self.now,
+            detail=outcome,
+            outputs=tuple(StoredFile(path, f"{attempt}/{path}", 1) for path in job.outputs),
+            command_started=start,
+            kept_folder="/work" if outcome == "failed" and job.keep_folder_on_failure else None,
+        )
 
     # The cloud
 
@@ -102,9 +174,11 @@ class FakeSite:
 
     def launch(self, request):
         self._reach_cloud()
-        if self.no_capacity:
-            raise NoCapacity("no capacity")
         self.before_effect()
+        if request.offer.zone in self.full_zones and request.key not in self.machines:
+            self.refused.add(request.key)
+        if request.key in self.refused:
+            raise NoCapacity("the zone is full")
         machine = Machine(request, self.now, request.lease_end, self.now)
         self.machines.setdefault(request.key, machine)
 
@@ -122,7 +196,12 @@ class FakeSite:
             return None
         request = machine.request
         return CloudVM(
-            key, request.pool, request.offer.instance_type, machine.launched, machine.ended
+            key,
+            request.pool,
+            request.offer.instance_type,
+            machine.launched,
+            machine.ended,
+            machine.revoked,
         )
 
     def end(self, installation, key):
@@ -136,14 +215,28 @@ class FakeSite:
 
     # The runner and the store
 
-    def lease_order(self, until):
-        return {"kind": "lease", "until": until}
+    def lease_order(self, until, hold=False):
+        return {"kind": "lease", "until": until, "hold": hold}
 
     def run_order(self, attempt, job):
-        return {"kind": "run", "attempt": attempt, "command": job.command, "outputs": job.outputs}
+        return {"kind": "run", "attempt": attempt, "job": JOB.dump_python(job, mode="json")}
 
     def cancel_order(self, attempt):
-        return {"kind": "cancel", "attempt": attempt}
+        return {"kind": "cancelled", "attempt": attempt}
+
+    def drain_order(self, attempt, within_s):
+        return {"kind": "interrupted", "attempt": attempt}
+
+    def checkpoint(self, series, attempt, number):
+        self._reach_store()
+        saved = self.checkpoints.get(attempt, [])
+        return saved[number - 1] if number <= len(saved) else None
+
+    def delete(self, prefix):
+        self.deleted.append(prefix)
+
+    def locate(self, key):
+        return key
 
     def send(self, vm, number, order):
         self._reach_store()

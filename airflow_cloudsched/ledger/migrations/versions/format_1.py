@@ -65,6 +65,7 @@ def upgrade() -> None:
         sa.Column("dag_id", sa.Text(), nullable=False),
         sa.Column("run_id", sa.Text(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("site_id", sa.Text(), nullable=False),
         sa.Column("budget_id", sa.Integer(), nullable=True),
         sa.Column("max_cost", sa.BigInteger(), nullable=True),
@@ -78,6 +79,8 @@ def upgrade() -> None:
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("opened_at", sa.Double(), nullable=False),
         sa.Column("closed_at", sa.Double(), nullable=True),
+        sa.Column("held", sa.BigInteger(), nullable=False),
+        sa.Column("held_until", sa.Double(), nullable=False),
         sa.Column("boot_failures", sa.Integer(), nullable=False),
         sa.Column("epoch", sa.Integer(), nullable=False),
         sa.Column("locked_until", sa.Double(), nullable=False),
@@ -95,6 +98,21 @@ def upgrade() -> None:
             "dag_id", "run_id", "name", name="uq_cloudsched_pools_dag_id_run_id_name"
         ),
     )
+    op.create_table(
+        "cloudsched_sightings",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("site_id", sa.Text(), nullable=False),
+        sa.Column("instance_type", sa.Text(), nullable=False),
+        sa.Column("zone", sa.Text(), nullable=False),
+        sa.Column("market", sa.Text(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("available", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["site_id"], ["cloudsched_sites.id"], name="fk_cloudsched_sightings_site_id"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_cloudsched_sightings"),
+    )
+    op.create_index("ix_cloudsched_sightings_site_id_at", "cloudsched_sightings", ["site_id", "at"])
     op.create_table(
         "cloudsched_events",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -119,6 +137,7 @@ def upgrade() -> None:
         sa.Column("spec", sa.JSON(), nullable=False),
         sa.Column("asks", sa.JSON(), nullable=False),
         sa.Column("locations", sa.JSON(), nullable=False),
+        sa.Column("fingerprint", sa.Text(), nullable=False),
         sa.Column("deadline", sa.Double(), nullable=True),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("failure", sa.Text(), nullable=True),
@@ -158,6 +177,10 @@ def upgrade() -> None:
         sa.Column("launched_at", sa.Double(), nullable=True),
         sa.Column("ready_at", sa.Double(), nullable=True),
         sa.Column("ended_at", sa.Double(), nullable=True),
+        sa.Column("launch_reason", sa.Text(), nullable=True),
+        sa.Column("revoked_at", sa.Double(), nullable=True),
+        sa.Column("kept_until", sa.Double(), nullable=True),
+        sa.Column("end_kind", sa.Text(), nullable=True),
         sa.Column("end_reason", sa.Text(), nullable=True),
         sa.Column("heartbeat", sa.Double(), nullable=True),
         sa.Column("heard_at", sa.Double(), nullable=True),
@@ -186,6 +209,12 @@ def upgrade() -> None:
         sa.Column("started_at", sa.Double(), nullable=False),
         sa.Column("ended_at", sa.Double(), nullable=True),
         sa.Column("result", sa.JSON(), nullable=True),
+        sa.Column("command_started", sa.Double(), nullable=True),
+        sa.Column("progress", sa.Double(), nullable=True),
+        sa.Column("started_from", sa.Double(), nullable=False),
+        sa.Column("restored", sa.Integer(), nullable=True),
+        sa.Column("checkpoints", sa.Integer(), nullable=False),
+        sa.Column("saved_s", sa.Double(), nullable=False),
         sa.Column("logged", sa.Integer(), nullable=False),
         sa.ForeignKeyConstraint(
             ["job_id"], ["cloudsched_jobs.id"], name="fk_cloudsched_attempts_job_id"
@@ -233,6 +262,22 @@ def upgrade() -> None:
             ["vm_id"], ["cloudsched_vms.id"], name="fk_cloudsched_orders_vm_id"
         ),
         sa.PrimaryKeyConstraint("vm_id", "number", name="pk_cloudsched_orders"),
+    )
+    op.create_table(
+        "cloudsched_checkpoints",
+        sa.Column("pool_id", sa.Text(), nullable=False),
+        sa.Column("number", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("attempt_id", sa.Text(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("done", sa.Double(), nullable=False),
+        sa.Column("saved", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["attempt_id"], ["cloudsched_attempts.id"], name="fk_cloudsched_checkpoints_attempt_id"
+        ),
+        sa.ForeignKeyConstraint(
+            ["pool_id"], ["cloudsched_pools.id"], name="fk_cloudsched_checkpoints_pool_id"
+        ),
+        sa.PrimaryKeyConstraint("pool_id", "number", name="pk_cloudsched_checkpoints"),
     )
     installation = sa.table("cloudsched_installation", sa.column("id"))
     op.execute(installation.insert().values(id=uuid.uuid4().hex[:16]))

@@ -1,0 +1,102 @@
+"""Start a try of a spot task: find its checkpoint, and refuse what cannot work."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from sqlalchemy.orm import Session
+
+from airflow_cloudsched.control import checkpoints, events, spot_forecasts, vms
+from airflow_cloudsched.control.closing import close
+from airflow_cloudsched.control.controller import Controller
+from airflow_cloudsched.control.opening import (
+    PoolRequest,
+    allowed_offers,
+    find_or_create,
+    reopen,
+    require_fit,
+)
+from airflow_cloudsched.control.pool_step import step
+from airflow_cloudsched.control.spot_snapshot import take_spot_snapshot
+from airflow_cloudsched.control.submission import JobRequest, enqueue, fingerprint, prepare
+from airflow_cloudsched.core.pool_spec import SpotSpec
+from airflow_cloudsched.core.spot_policy import refusal
+from airflow_cloudsched.ledger.locks import lock_pool
+from airflow_cloudsched.ledger.tables import PoolRow
+from airflow_cloudsched.runners.base import Checkpointing, JobSpec
+
+
+def start_spot(controller: Controller, request: PoolRequest, job: JobRequest) -> tuple[str, str]:
+    """Return the ids of the task's pool and of its job."""
+    offers = allowed_offers(controller, request)
+    require_fit(offers, job.needs, request.key.name)
+    offers = tuple(offer for offer in offers if offer.fits(job.needs))
+    with controller.ledger.write() as session:
+        now = controller.clock()
+        pool = find_or_create(session, request, offers, now)
+        spot = _timed(pool, request, now)
+        request = replace(request, spec=replace(request.spec, spot_task=spot))
+        for line in reopen(session, pool, request, offers, now):
+            events.note(session, pool, now, "plan", line)
+        for vm in vms.not_gone(session, pool.id):
+            if vm.state != "ending":
+                vms.release(session, pool, vm, "its task started again", now)
+    pool_id = pool.id
+    try:
+        spec = _with_checkpointing(prepare(controller, pool_id, job), pool_id, spot)
+        with controller.ledger.write() as session:
+            pool, now = lock_pool(session, pool_id), controller.clock()
+            _check(controller, session, pool, fingerprint(spec), now)
+            return pool_id, enqueue(session, pool, job, spec, now)
+    except Exception:
+        close(controller, pool_id, "its task failed to start")
+        step(controller, pool_id)  # to end an earlier try's VM
+        raise
+    finally:
+        events.narrate(controller.ledger, pool_id)
+
+
+def _timed(pool: PoolRow, request: PoolRequest, now: float) -> SpotSpec:
+    """A retry keeps the first try's start, and so its deadline. A clear starts the clock again."""
+    spot, before = request.spec.spot_task, checkpoints.spot_spec(pool)
+    assert spot is not None
+    # A run that is deleted and made again repeats its try numbers.
+    same_series = before.series_of_tries == spot.series_of_tries
+    retried = before.started_at and same_series and before.try_number < spot.try_number
+    started_at, within = before.started_at if retried else now, request.spec.finish_within
+    deadlines = [spot.finish_by, None if within is None else started_at + within]
+    finish_by = min((at for at in deadlines if at is not None), default=None)
+    return replace(spot, started_at=started_at, finish_by=finish_by)
+
+
+def _with_checkpointing(spec: JobSpec, pool_id: str, spot: SpotSpec) -> JobSpec:
+    spec = replace(spec, keep_folder_on_failure=bool(spot.keep_vm_s))
+    if spot.checkpoint is None:
+        return spec
+    saving = Checkpointing(
+        folder=spot.checkpoint,
+        series=checkpoints.series(pool_id),
+        every_s=spot.checkpoint_every,
+        signal=spot.checkpoint_signal,
+        keep_last=spot.keep_checkpoint,
+    )
+    return replace(spec, checkpointing=saving)
+
+
+def _check(controller: Controller, session: Session, pool: PoolRow, mark: str, now: float) -> None:
+    checkpoints.check_resume_from(controller, session, pool, mark)
+    snapshot = take_spot_snapshot(session, pool, mark, now)
+    if why := refusal(snapshot.job, snapshot.state):
+        raise spot_forecasts.refused(pool, snapshot, why)
+    for line in spot_forecasts.expectation(pool, snapshot):
+        events.note(session, pool, now, "plan", line)
+    saved, newest = checkpoints.to_resume(session, pool, mark), checkpoints.newest(session, pool.id)
+    if saved is not None:
+        run = "" if saved.pool_id == pool.id else f" of {checkpoints.spot_spec(pool).resume_from!r}"
+        events.note(session, pool, now, "plan", f"Resuming from checkpoint {saved.number}{run}")
+    elif newest is not None and newest.state == "unfinished":
+        text = (
+            f"Starting over: checkpoint {newest.number} was saved under another command, code or"
+            " input files. To go on from it all the same, set resume_changed=True."
+        )
+        events.warn(session, pool, now, text)

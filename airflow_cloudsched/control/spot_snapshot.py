@@ -1,0 +1,104 @@
+"""Read a spot task from the ledger as the plain data that the spot policy takes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from airflow_cloudsched.control import capacity, checkpoints
+from airflow_cloudsched.core.budget import Balance
+from airflow_cloudsched.core.spot_state import Current, SpotJob, SpotState
+from airflow_cloudsched.core.work_done import Stretch, done_after, measured_runtimes
+from airflow_cloudsched.ledger import budgets
+from airflow_cloudsched.ledger.tables import AttemptRow, CheckpointRow, PoolRow, VMRow
+
+
+@dataclass(frozen=True)
+class SpotSnapshot:
+    job: SpotJob
+    state: SpotState
+    balances: Sequence[Balance]  # the tightest first
+
+    @property
+    def done(self) -> float:
+        return self.state.current.done if self.state.current else self.state.saved
+
+
+def attempts_of(session: Session, pool: PoolRow) -> list[AttemptRow]:
+    """Across all the task's tries, oldest first."""
+    query = select(AttemptRow).join(VMRow).where(VMRow.pool_id == pool.id)
+    return list(session.scalars(query.order_by(AttemptRow.started_at)))
+
+
+def fleet_of(session: Session, pool: PoolRow) -> list[VMRow]:
+    """Every VM that was launched or may yet be, oldest first."""
+    query = select(VMRow).filter_by(pool_id=pool.id).order_by(VMRow.number)
+    return list(session.scalars(query.where(VMRow.end_kind.is_distinct_from("no_capacity"))))
+
+
+def take_spot_snapshot(
+    session: Session, pool: PoolRow, fingerprint: str, now: float
+) -> SpotSnapshot:
+    spec, fleet = checkpoints.spot_spec(pool), fleet_of(session, pool)
+    attempts = attempts_of(session, pool)
+    saved = checkpoints.to_resume(session, pool, fingerprint)
+    # Another command, or this one before a clear, may have had another pace.
+    alike = [
+        each
+        for each in attempts
+        if each.job.fingerprint == fingerprint and each.started_at >= spec.started_at
+    ]
+    types = sorted({offer.instance_type for offer in pool.offers})
+    predicted = checkpoints.predicted_runtimes(pool)
+    runtimes = measured_runtimes(predicted, types, [_stretch(each, now) for each in alike])
+    short = capacity.lately_short(session, pool, now)
+    job = SpotJob(
+        offers=tuple(each for each in pool.offers if each.spot or each not in short),
+        runtimes=runtimes,
+        changeover_s=_changeover(pool, attempts, saved),
+        deadline=spec.finish_by,
+        at_risk_s=(
+            None
+            if spec.checkpoint is None
+            else spec.checkpoint_every + (saved.saved.upload_s if saved else 0.0)
+        ),
+        reaction_s=3 * pool.spec.poll_s + 2,
+    )
+    balances = budgets.balances(session, pool, now)
+    done = saved.done if saved else 0.0
+    current = None
+    if vm := next((vm for vm in reversed(fleet) if vm.serving and not vm.revoked), None):
+        current = Current(
+            vm.offer, vm.requested_at, max(now, vm.requested_at + job.changeover_s), done
+        )
+        running = [each for each in attempts if each.vm_id == vm.id and each.ended_at is None]
+        if running and running[-1].command_started is not None:
+            so_far = done_after(_stretch(running[-1], now), runtimes)
+            current = Current(
+                vm.offer, vm.requested_at, running[-1].command_started, max(done, so_far)
+            )
+    sightings = capacity.spot_sightings(session, pool, fleet, now)
+    return SpotSnapshot(job, SpotState(now, done, current, sightings, balances[0].left), balances)
+
+
+def _stretch(attempt: AttemptRow, now: float) -> Stretch:
+    return Stretch(
+        attempt.vm.offer.instance_type, attempt.started_from, attempt.ran_s(now), attempt.progress
+    )
+
+
+def _changeover(pool: PoolRow, attempts: list[AttemptRow], saved: CheckpointRow | None) -> float:
+    """The longest of the last few times from a launch to a running command."""
+    started = [(each, each.command_started) for each in attempts if each.command_started]
+    firsts = {each.vm_id: (each, at) for each, at in reversed(started)}
+    recent = sorted(firsts.values(), key=lambda pair: pair[1])[-3:]
+    expected = max(offer.boot_s for offer in pool.offers) + 2 * pool.spec.poll_s
+    seconds = max((at - each.vm.requested_at for each, at in recent), default=expected)
+    if saved is not None and not any(each.restored for each, _ in recent):
+        # No restore has been timed yet, so take it to be as slow as a whole upload.
+        first = saved.saved
+        seconds += min(first.upload_s * first.size / max(first.uploaded, first.size / 20, 1), 3600)
+    return float(max(1, round(seconds)))

@@ -1,0 +1,125 @@
+"""What every operator that runs a command on a VM has in common."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from airflow.sdk import BaseOperator, Context
+
+from airflow_cloudsched.operators.arguments import JobArguments, known_now, read_job
+from airflow_cloudsched.operators.pool_group import dag_folder
+
+if TYPE_CHECKING:
+    from airflow_cloudsched.control.controller import Controller
+    from airflow_cloudsched.control.submission import JobRequest
+
+Files = Sequence[str] | Mapping[str, str]
+
+
+class JobOperator(BaseOperator):
+    """Describes a job.
+
+    :param command: what bash runs, in a fresh folder (templated).
+    :param code: a folder beside the DAG file, whose content is put in the job's folder.
+    :param env: environment variables (templated).
+    :param input_files: files or folders to fetch first: a list of locations, or a dict of the
+        job's name for each to its location (templated). A location is the name of another job's
+        output, which makes this task depend on that job, or an absolute path on the worker.
+    :param output_files: files or folders that the job must make, in the same form (templated).
+    :param cpus: how many of a VM's cpus the job takes.
+    :param memory: how much of a VM's memory it takes, with a unit, as in "8GiB".
+    :param expected_runtime: a prediction. It is no limit.
+    """
+
+    template_fields: Sequence[str] = ("command", "env", "input_files", "output_files")
+    template_fields_renderers: ClassVar[dict[str, str]] = {"command": "bash", "env": "json"}
+
+    def __init__(
+        self,
+        *,
+        command: str,
+        code: str | Path | None = None,
+        env: Mapping[str, str] | None = None,
+        input_files: Files | None = None,
+        output_files: Files | None = None,
+        cpus: float = 1,
+        memory: str | None = None,
+        expected_runtime: timedelta | Mapping[str, timedelta] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.command = command
+        self.code = code
+        self.env = env
+        self.input_files = input_files
+        self.output_files = output_files
+        self.cpus = cpus
+        self.memory = memory
+        self.expected_runtime = expected_runtime
+
+    @classmethod
+    def _defaults(cls) -> dict[str, Any]:
+        """Our own arguments, with None for those that are required."""
+        return dict(_own_arguments(cls))
+
+    @classmethod
+    def _read(cls, given: Mapping[str, Any], task_id: str, folder: Path) -> JobArguments:
+        """Check the arguments. One that is absent gets its value only when the task runs."""
+        return read_job(given, task_id, folder)
+
+    @property
+    def _is_copy(self) -> bool:
+        """One copy of a mapped task is made while it runs, and checked by execute()."""
+        return bool(getattr(self, "_BaseOperator__from_mapped", False))
+
+    def _given(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._defaults()}
+
+    def _check_now(self) -> JobArguments:
+        folder = dag_folder(self.dag) if self.get_dag() else Path.cwd()
+        return self._read(known_now(self._given()), self.task_id, folder)
+
+    def _request(self, context: Context, now: float) -> JobRequest:
+        from airflow_cloudsched.control.submission import JobRequest
+
+        ti = context["ti"]
+        job = self._read(self._given(), self.task_id, dag_folder(context["dag"]))
+        # Airflow stops counting execution_timeout when a task defers, so the job carries it.
+        timeout = self.execution_timeout
+        return JobRequest(
+            instance=(ti.task_id, -1 if ti.map_index is None else ti.map_index),
+            try_id=f"{ti.id}/{ti.try_number}",
+            command=job.command or "",
+            env=job.env,
+            code=job.code,
+            inputs=job.inputs,
+            outputs=job.outputs,
+            needs=job.needs,
+            expected_runtime=job.expected_runtime,
+            deadline=now + timeout.total_seconds() if timeout else None,
+        )
+
+    def _fetch_outputs(self, controller: Controller, job_id: str) -> dict[str, str]:
+        from airflow_cloudsched.control.transfers import fetch_outputs
+
+        outputs = fetch_outputs(controller, job_id)
+        for path, place in outputs.items():
+            self.log.info("Output %s is at %s", path, place)
+        return outputs
+
+
+@functools.cache
+def _own_arguments(kind: type[JobOperator]) -> dict[str, Any]:
+    ours = [each for each in kind.__mro__ if each.__module__.startswith("airflow_cloudsched.")]
+    return {
+        name: None if argument.default is argument.empty else argument.default
+        for each in ours
+        if "__init__" in vars(each)
+        for name, argument in inspect.signature(vars(each)["__init__"]).parameters.items()
+        if argument.kind is argument.KEYWORD_ONLY
+    }

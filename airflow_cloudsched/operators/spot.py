@@ -1,0 +1,199 @@
+"""`SpotOperator`: run one long job on spot VMs, through revocations and by a deadline.
+
+It imports the ledger when it runs, so that parsing a DAG file does not.
+"""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from decimal import Decimal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import Context
+from airflow.sdk.definitions.mappedoperator import MappedOperator, OperatorPartial
+
+from airflow_cloudsched.core.budget import Budget
+from airflow_cloudsched.core.outlook import name_of
+from airflow_cloudsched.core.pool_spec import Copy, TaskSpec
+from airflow_cloudsched.core.rehearsals import RandomRevocations, Revocation
+from airflow_cloudsched.operators.arguments import JobArguments, read_job, read_limits, whole_number
+from airflow_cloudsched.operators.dag_reading import budgets_of, link_by_files
+from airflow_cloudsched.operators.failures import airflow_failures, raise_failure_in
+from airflow_cloudsched.operators.job import JobOperator
+from airflow_cloudsched.operators.spot_arguments import read_spot
+
+if TYPE_CHECKING:
+    from airflow_cloudsched.control.opening import PoolRequest
+    from airflow_cloudsched.control.submission import JobRequest
+
+
+class SpotOperator(JobOperator):
+    """It takes the arguments of `JobOperator`, where `expected_runtime` may be by instance type.
+
+    :param cloud_conn_id: where the VMs go. "local" needs no set-up, and costs pretend money.
+    :param max_cost: the most that this task may spend in one run, in dollars.
+    :param budget: a limit shared with other DAGs and runs. Give this, `max_cost`, or both.
+    :param gpus: how many the VM must have.
+    :param instance_types: the types to choose from; by default, any that fits.
+    :param init_script: bash to run on each VM, before the job.
+    :param finish_within: a deadline, counted from the first try.
+    :param finish_by: a deadline as a moment (templated).
+    :param checkpoint: the folder, inside the job's, that is saved and restored.
+    :param checkpoint_every: how often it is saved.
+    :param checkpoint_signal: sent to the job when its VM is about to go, such as "SIGUSR1".
+    :param keep_checkpoint: keep the last checkpoint after success.
+    :param resume_from: the id of an earlier run whose checkpoint to start from (templated).
+    :param resume_changed: resume a checkpoint even if the command, code or inputs have changed.
+    :param max_revocations: fail after more than this many.
+    :param simulate_revocations: revocations to rehearse: random ones, or at exact running times.
+    :param keep_vm_on_failure: keep the VM this long after the command fails on the last try.
+    """
+
+    template_fields: Sequence[str] = (*JobOperator.template_fields, "finish_by", "resume_from")
+    ui_color = "#fdebd0"
+
+    def __init__(
+        self,
+        *,
+        cloud_conn_id: str,
+        max_cost: float | Decimal | None = None,
+        budget: Budget | None = None,
+        gpus: int = 0,
+        instance_types: Sequence[str] | None = None,
+        init_script: str | None = None,
+        finish_within: timedelta | None = None,
+        finish_by: datetime | str | None = None,
+        checkpoint: str | None = None,
+        checkpoint_every: timedelta = timedelta(minutes=10),
+        checkpoint_signal: str | signal.Signals | None = None,
+        keep_checkpoint: bool = False,
+        resume_from: str | None = None,
+        resume_changed: bool = False,
+        max_revocations: int = 100,
+        simulate_revocations: RandomRevocations | Sequence[timedelta | Revocation] | None = None,
+        keep_vm_on_failure: timedelta | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.cloud_conn_id = cloud_conn_id
+        self.max_cost = max_cost
+        self.budget = budget
+        self.gpus = gpus
+        self.instance_types = instance_types
+        self.init_script = init_script
+        self.finish_within = finish_within
+        self.finish_by = finish_by
+        self.checkpoint = checkpoint
+        self.checkpoint_every = checkpoint_every
+        self.checkpoint_signal = checkpoint_signal
+        self.keep_checkpoint = keep_checkpoint
+        self.resume_from = resume_from
+        self.resume_changed = resume_changed
+        self.max_revocations = max_revocations
+        self.simulate_revocations = simulate_revocations
+        self.keep_vm_on_failure = keep_vm_on_failure
+        if not self._is_copy:
+            job = self._check_now()
+            if self.get_dag() and (job.inputs or job.outputs):
+                link_by_files(self.dag)
+            if self.get_dag() and budget is not None:
+                budgets_of(self.dag)
+
+    @classmethod
+    def partial(cls, **kwargs: Any) -> Any:
+        """As Airflow's, but the map is checked, and linked by its files, when it is made."""
+        plain: Any = super().partial(**kwargs)
+        plain._expand_called = True  # or it would warn that it was never mapped
+        return _CheckedPartial(
+            operator_class=plain.operator_class, kwargs=plain.kwargs, params=plain.params
+        )
+
+    @classmethod
+    def _read(cls, given: Mapping[str, Any], task_id: str, folder: Path) -> JobArguments:
+        job = read_job({**given, "expected_runtime": None}, task_id, folder)
+        gpus = whole_number(given.get("gpus", 0), f"gpus of task {task_id!r}", 0, 64)
+        needs = replace(job.needs, gpus=gpus)
+        spot = read_spot(given, task_id, needs).spot_task
+        assert spot is not None
+        return replace(
+            job,
+            needs=needs,
+            expected_runtime=min(spot.runtimes.values(), default=spot.runtime),
+            budget=read_limits(given, f"task {task_id!r}")[1],
+        )
+
+    def execute(self, context: Context) -> None:
+        from airflow_cloudsched.control.spot_opening import start_spot
+        from airflow_cloudsched.hooks.ledger import checked_controller
+        from airflow_cloudsched.triggers.spot import SpotTrigger
+
+        with airflow_failures():
+            controller = checked_controller()
+            job = self._request(context, controller.clock())
+            pool_id, job_id = start_spot(controller, self._as_pool(context, job), job)
+        self.defer(
+            trigger=SpotTrigger(controller.ledger.id, pool_id, job_id),
+            method_name="execute_complete",
+        )
+
+    def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
+        from airflow_cloudsched.control import checkpoints
+        from airflow_cloudsched.control.spot_reports import spot_report
+        from airflow_cloudsched.hooks.ledger import checked_controller
+
+        with airflow_failures():
+            controller = checked_controller(event["ledger_id"])
+            outputs = {}
+            if not event.get("failure"):
+                outputs = self._fetch_outputs(controller, event["job_id"])
+                if not self.keep_checkpoint:
+                    checkpoints.discard(controller, event["pool_id"])
+            values, lines = spot_report(controller, event["pool_id"])
+            for line in lines:
+                self.log.info("%s", line)
+            if event.get("failure") and self.do_xcom_push:
+                context["ti"].xcom_push("return_value", values)  # a failure's report matters too
+            raise_failure_in(event)
+        return {**values, "outputs": outputs}
+
+    def _as_pool(self, context: Context, job: JobRequest) -> PoolRequest:
+        from airflow_cloudsched.control.opening import PoolKey, PoolRequest
+        from airflow_cloudsched.hooks import settings
+        from airflow_cloudsched.hooks.sites import find_site
+
+        ti, spec = context["ti"], read_spot(self._given(), self.task_id, job.needs)
+        assert spec.spot_task is not None
+        last_try = ti.try_number > ti.max_tries
+        spec = replace(
+            spec,
+            tasks=(TaskSpec(ti.task_id, (), (Copy(job.needs),), mapped=job.instance[1] >= 0),),
+            lease_s=settings.lease_s(),
+            poll_s=settings.poll_s(),
+            spot_task=replace(
+                spec.spot_task,
+                keep_vm_s=spec.spot_task.keep_vm_s if last_try else None,
+                try_number=ti.try_number,
+                # A clear raises max_tries, and a retry does not.
+                series_of_tries=ti.max_tries,
+            ),
+        )
+        return PoolRequest(
+            PoolKey(ti.dag_id, ti.run_id, name_of(job.instance)),
+            find_site(self.cloud_conn_id),
+            spec,
+            *read_limits(self._given(), f"task {self.task_id!r}"),
+            budgets_of(context["dag"]),
+        )
+
+
+class _CheckedPartial(OperatorPartial):
+    def _expand(self, expand_input: Any, **options: Any) -> MappedOperator:
+        task = super()._expand(expand_input, **options)
+        if task.dag is not None:
+            link_by_files(task.dag)
+            budgets_of(task.dag)
+        return task

@@ -1,0 +1,128 @@
+"""Check the arguments that a spot task has beyond its job's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import Any
+
+from airflow_cloudsched.core.files import read_refs
+from airflow_cloudsched.core.offers import Needs
+from airflow_cloudsched.core.pool_spec import PoolSpec, SpotSpec
+from airflow_cloudsched.core.rehearsals import RandomRevocations, Revocation
+from airflow_cloudsched.errors import BadInput
+from airflow_cloudsched.operators.arguments import duration, flag, script, type_names, whole_number
+
+_SIGNALS = ("SIGUSR1", "SIGUSR2", "SIGHUP", "SIGINT", "SIGTERM")
+_NEED_A_CHECKPOINT = ("checkpoint_signal", "keep_checkpoint", "resume_from", "resume_changed")
+
+
+def read_spot(given: Mapping[str, Any], task_id: str, needs: Needs) -> PoolSpec:
+    """The task as a pool, with no tasks yet. An argument that is absent comes at run time."""
+
+    def read(check: Any, name: str, default: Any = None, *more: Any) -> Any:
+        return check(given.get(name, default), f"{name} of task {task_id!r}", *more)
+
+    runtime, runtimes = read(_runtimes, "expected_runtime")
+    types = read(type_names, "instance_types") or tuple(runtimes)
+    if missing := [name for name in types if runtimes and name not in runtimes]:
+        raise BadInput(f"expected_runtime of task {task_id!r} has no time for {missing[0]!r}")
+    spec = PoolSpec(
+        tasks=(),
+        instance_types=types,
+        init_script=None if given.get("init_script") is None else read(script, "init_script"),
+        finish_within=read(duration, "finish_within"),
+        spot=True,
+        spot_task=SpotSpec(
+            needs=needs,
+            runtime=runtime,
+            runtimes=runtimes,
+            finish_by=read(_moment, "finish_by"),
+            checkpoint=read(_folder, "checkpoint"),
+            checkpoint_every=read(_interval, "checkpoint_every", timedelta(minutes=10)),
+            checkpoint_signal=read(_signal, "checkpoint_signal"),
+            keep_checkpoint=read(flag, "keep_checkpoint", False),
+            resume_from=read(_run_id, "resume_from"),
+            resume_changed=read(flag, "resume_changed", False),
+            max_revocations=read(whole_number, "max_revocations", 0, 0, 100_000),
+            rehearsals=read(_rehearsals, "simulate_revocations"),
+            keep_vm_s=read(duration, "keep_vm_on_failure"),
+        ),
+    )
+    _check_together(given, task_id, spec)
+    return spec
+
+
+def _check_together(given: Mapping[str, Any], task_id: str, spec: PoolSpec) -> None:
+    has_deadline = given.get("finish_within") is not None or given.get("finish_by")
+    if has_deadline and given.get("expected_runtime", "later") is None:
+        raise BadInput(f"task {task_id!r} has a deadline, so it needs an expected_runtime")
+    if given.get("checkpoint", "later") is not None:
+        return
+    rehearsals = spec.spot_task.rehearsals if spec.spot_task else ()
+    in_upload = isinstance(rehearsals, tuple) and any(each.during_upload for each in rehearsals)
+    for name in [*filter(given.get, _NEED_A_CHECKPOINT), *(["during_upload"] if in_upload else [])]:
+        raise BadInput(f"task {task_id!r} sets {name}, so it needs a checkpoint folder")
+
+
+def _runtimes(value: object, what: str) -> tuple[float | None, dict[str, float]]:
+    if not isinstance(value, Mapping):
+        return None if value is None else _interval(value, what), {}
+    type_names(list(value), f"the keys of {what}")
+    return None, {name: _interval(each, what) for name, each in value.items()}
+
+
+def _interval(value: object, what: str) -> float:
+    seconds = duration(value, what)
+    if seconds is None or seconds < 1:
+        raise BadInput(f"{what} must be a timedelta of a second or more; got {value!r}")
+    return seconds
+
+
+def _moment(value: object, what: str) -> float | None:
+    if value is None or value == "":
+        return None
+    try:
+        moment = datetime.fromisoformat(value.strip()) if isinstance(value, str) else value
+    except ValueError:
+        moment = None
+    if not isinstance(moment, datetime) or moment.utcoffset() is None:
+        raise BadInput(f"{what} must be a datetime or ISO text, with a time zone; got {value!r}")
+    return moment.timestamp()
+
+
+def _folder(value: object, what: str) -> str | None:
+    if value is None:
+        return None
+    [ref] = read_refs([value], what)
+    if ref.on_host:
+        raise BadInput(f"{what} must be a folder inside the job's, such as 'ckpt/'; got {value!r}")
+    return ref.path.rstrip("/")
+
+
+def _signal(value: object, what: str) -> str | None:
+    name = getattr(value, "name", value)
+    if name is not None and name not in _SIGNALS:
+        raise BadInput(f"{what} must be one of {', '.join(_SIGNALS)}; got {value!r}")
+    return None if name is None else str(name)
+
+
+def _run_id(value: object, what: str) -> str | None:
+    """A template that renders to nothing, or to "None", names no run."""
+    if value is not None and not isinstance(value, str):
+        raise BadInput(f"{what} must be the id of an earlier run of this DAG; got {value!r}")
+    return None if value is None or value.strip() in ("", "None") else value.strip()
+
+
+def _rehearsals(value: object, what: str) -> tuple[Revocation, ...] | RandomRevocations:
+    if value is None or isinstance(value, RandomRevocations):
+        return value or ()
+    if isinstance(value, list | tuple) and all(
+        isinstance(v, timedelta | Revocation) for v in value
+    ):
+        found = [each if isinstance(each, Revocation) else Revocation(each) for each in value]
+        return tuple(sorted(found, key=lambda each: each.after))
+    raise BadInput(
+        f"{what} must be RandomRevocations(every=..., seed=...), or a list of timedelta or"
+        f" Revocation; got {value!r}"
+    )

@@ -1,0 +1,256 @@
+import random
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from airflow_cloudsched.control import checkpoints
+from airflow_cloudsched.core.budget import Budget
+from airflow_cloudsched.core.money import DOLLAR
+from airflow_cloudsched.core.rehearsals import RandomRevocations, Revocation
+from airflow_cloudsched.errors import BadInput, BudgetTooSmall, DeadlineImpossible
+from airflow_cloudsched.ledger.tables import ChargeRow
+from tests.support.fake_run import FakeRun, job
+from tests.support.fake_site import SMALL, SPOT_A, FakeSite
+from tests.support.fake_spot import TASK, FakeSpot
+from tests.support.saboteur import Saboteur
+
+
+def column(report, name):
+    return [attempt[name] for attempt in report["attempts"]]
+
+
+def test_revocations_lose_only_unsaved_work_and_the_report_adds_up(ledger_url):
+    run = FakeSpot(ledger_url).start()
+    run.site.revoke(run.work_for(100))
+    run.site.revoke(run.work_for(100), notice_s=30)
+    run.site.revoke(run.work_for(70), how="stopped")
+    report = run.end()
+    assert run.states[TASK] == "done"
+    assert not run.site.alive()
+    assert column(report, "outcome") == ["revoked"] * 3 + ["finished"]
+    assert column(report, "zone")[:2] == ["a", "b"]
+    lost = column(report, "lost_s")
+    assert (30 < lost[0] < 60, lost[1], lost[3]) == (True, 0, 0)
+    assert sum(column(report, "ran_s")) - report["work_lost_s"] == 600
+    assert (report["revocations"], report["spot_vms"], report["on_demand_vms"]) == (3, 4, 0)
+    assert report["cost_usd"] * DOLLAR == run.site.bill()
+    assert report["saving_usd"] == pytest.approx(report["on_demand_usd"] - report["cost_usd"])
+    assert 630 <= report["on_demand_usd"] < 660
+    assert "(stopped by the cloud)" in run.log()
+    assert "resumes from checkpoint 1" in run.log()
+
+
+def test_with_no_deadline_it_waits_for_spot_and_asks_ever_less_often(sqlite_url):
+    run = FakeSpot(sqlite_url)
+    run.site.full_zones = {"a", "b"}
+    run.start().run_for(600)
+    assert not run.site.machines
+    assert "waiting | 0% done | no spot capacity" in run.log()
+    run.site.full_zones = {"a"}
+    report = run.end()
+    assert column(report, "zone") == ["b"]
+    assert 2 <= report["refused_launches"] < 40
+
+
+def test_it_moves_to_on_demand_in_time_and_back_when_that_pays(sqlite_url):
+    run = FakeSpot(sqlite_url, finish_within=1000)
+    run.site.full_zones = {"a", "b"}
+    report = run.start().end()
+    assert (column(report, "market"), report["met_deadline"]) == (["on-demand"], True)
+
+    long = FakeSpot(
+        sqlite_url,
+        spot={"runtime": 3000},
+        finish_within=4500,
+        run_id="2",
+        step_s=30,
+        poll_s=10,
+        site=run.site,
+    )
+    long.start("3000").work_for(30)
+    run.site.full_zones = set()
+    report = long.end()
+    assert column(report, "outcome")[0] == "moved"
+    assert column(report, "market")[:2] == ["on-demand", "spot"]
+    assert (report["work_lost_s"], report["met_deadline"]) == (0, True)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_pattern_of_revocations_misses_the_deadline_or_the_budget(sqlite_url, seed):
+    dice, run = random.Random(seed), FakeSpot(sqlite_url, finish_within=1100, max_cost=900).start()
+
+    def stepper():
+        for machine in run.site.alive():
+            if machine.request.offer.spot and dice.random() < 0.15:
+                run.site.revoke(machine, notice_s=dice.choice([0, 0, 20]))
+        run.site.full_zones = set(dice.sample("ab", dice.choice([0, 1, 2])))
+        run.step()
+
+    report = run.run_until(run.ended, stepper).end()
+    assert (run.states[TASK], report["met_deadline"]) == ("done", True), run.log()
+    assert run.site.bill() <= 900 * DOLLAR
+
+
+def test_the_jobs_own_progress_corrects_a_wrong_prediction(sqlite_url):
+    run = FakeSpot(sqlite_url, spot={"runtime": 200}, finish_within=1000)
+    run.site.tells_progress = True
+    run.site.revoke(run.start().work_for(130))
+    run.site.full_zones = {"a", "b"}
+    assert run.end()["met_deadline"]
+
+
+def test_a_faster_type_is_chosen_when_it_is_cheaper_for_the_whole_job(sqlite_url):
+    fast = replace(SPOT_A, instance_type="fast", per_hour=SPOT_A.per_hour * 2)
+    runtimes = {"runtime": None, "runtimes": {"small": 600, "fast": 100}}
+    run = FakeSpot(sqlite_url, spot=runtimes, site=FakeSite((SMALL, SPOT_A, fast)))
+    assert column(run.start("100").end(), "instance_type") == ["fast"]
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "text"),
+    [
+        ({"finish_within": 500}, DeadlineImpossible, "needs 11 min on its fastest VM"),
+        ({"max_cost": 100}, BudgetTooSmall, r"needs at least \$1\d\d.* to finish"),
+        ({"max_cost": 400, "finish_within": 9000}, BudgetTooSmall, "or drop the deadline"),
+    ],
+)
+def test_an_impossible_deadline_or_budget_is_refused_before_any_launch(
+    sqlite_url, options, error, text
+):
+    run = FakeSpot(sqlite_url, **options)
+    with pytest.raises(error, match=text):
+        run.start()
+    assert not run.site.machines
+
+
+def test_the_money_for_on_demand_is_kept_from_other_runs(ledger_url):
+    budget = Budget("shared", 1000)
+    run = FakeSpot(ledger_url, budget=budget, finish_within=1000)
+    run.site.full_zones = {"a", "b"}
+    run.start().run_for(30)
+    greedy = FakeRun(
+        ledger_url, [job("a", 10)], commands={"a": "5000"}, budget=budget, run_id="2", site=run.site
+    ).open()
+
+    def both():
+        greedy.schedule()
+        greedy.step()
+        run.step()
+
+    assert run.run_until(run.ended, both).end()["met_deadline"]
+    assert run.states[TASK] == "done"
+    assert greedy.site.starts[0][0].startswith(greedy.jobs["a", -1])
+    assert run.site.bill() <= 1000 * DOLLAR
+
+
+def test_money_that_runs_out_keeps_the_checkpoint_for_a_clear(sqlite_url):
+    run = FakeSpot(sqlite_url, spot={"runtime": None}, max_cost=100).start()
+    assert run.end()["kept_checkpoint"]
+    assert run.errors[TASK].startswith("BudgetExhausted: task 'workers' ran out of money")
+    assert run.site.bill() <= 100 * DOLLAR
+    run.request = replace(run.request, max_cost=300 * DOLLAR)
+    report = run.start(series_of_tries=1).end()
+    assert sum(column(report, "ran_s")) - report["work_lost_s"] == 600
+
+
+def test_a_retry_resumes_and_keeps_the_first_trys_deadline(sqlite_url):
+    run = FakeSpot(sqlite_url, finish_within=5000, spot={"resume_changed": True})
+    first = run.start("200 1").end()
+    assert run.errors[TASK].startswith("JobFailed")
+    second = run.start("600").end()
+    assert second["deadline"] == first["deadline"]
+    assert column(second, "ran_s") == [200, 400]
+    cleared = run.start("60", series_of_tries=1).end()
+    assert cleared["deadline"] > first["deadline"]
+    assert column(cleared, "resumed_from")[-1] is None
+
+
+def test_a_changed_command_does_not_resume(sqlite_url):
+    run = FakeSpot(sqlite_url)
+    run.start("100 1").end()
+    assert column(run.start("120").end(), "ran_s") == [100, 120]
+    assert "Starting over: checkpoint 2 was saved under another command" in run.log()
+
+
+def test_resume_from_starts_from_an_earlier_runs_checkpoint(sqlite_url):
+    first = FakeSpot(sqlite_url)
+    first.start("200").end()
+    later = FakeSpot(sqlite_url, run_id="2", site=first.site)
+    with pytest.raises(BadInput, match="'absent', but task 'workers' has no checkpoint there"):
+        later.start(resume_from="absent")
+    with pytest.raises(BadInput, match="add resume_changed=True"):
+        later.start("300", resume_from="run")
+    assert column(later.start("300", resume_changed=True).end(), "ran_s") == [120]
+    checkpoints.discard(first.controller, first.pool_id)
+    assert first.site.deleted == [f"checkpoints/{first.pool_id}/"]
+    with pytest.raises(BadInput, match="has no checkpoint there"):
+        later.start("300", series_of_tries=1)
+
+
+def test_exact_rehearsals_count_running_time_and_teach_the_ledger_nothing(sqlite_url):
+    plan = tuple(Revocation(timedelta(seconds=after)) for after in (100, 250))
+    run = FakeSpot(sqlite_url, spot={"rehearsals": plan}).start()
+    report = run.end()
+    assert column(report, "ran_s")[:2] == [100, 150]
+    assert (report["simulated_revocations"], report["revocations"]) == (2, 0)
+    assert column(report, "zone")[:2] == ["a", "b"]
+    other = FakeSpot(sqlite_url, run_id="2", site=run.site, spot={"rehearsals": plan[:1]})
+    assert other.start().work_for(1).request.offer.zone == "a"
+
+
+def test_random_rehearsals_repeat_for_a_seed_and_max_revocations_bounds_them(sqlite_url):
+    spot = {"rehearsals": RandomRevocations(timedelta(seconds=50), seed=3), "max_revocations": 2}
+    runs = [FakeSpot(sqlite_url, spot=spot, run_id=name) for name in "xy"]
+    first, second = (column(run.start().end(), "ran_s") for run in runs)
+    assert first == second
+    assert len(first) == 3
+    assert runs[0].errors[TASK].startswith("TooManyRevocations: task 'workers' was revoked 3 times")
+
+
+def test_a_vm_that_never_boots_and_a_silent_one_are_told_apart(sqlite_url):
+    run = FakeSpot(sqlite_url, step_s=60, poll_s=20).start("200")
+    run.step()
+    run.site.alive()[0].hung = True
+    run.work_for(10).hung = True
+    assert column(run.end(), "outcome") == ["never booted", "silent", "finished"]
+
+
+@pytest.mark.parametrize("cleared", [False, True])
+def test_clearing_or_failing_the_task_ends_its_vm(sqlite_url, cleared):
+    run = FakeSpot(sqlite_url).start()
+    machine = run.work_for(70)
+    if cleared:
+        run.start(series_of_tries=1)
+    else:
+        run.states[TASK] = "failed"
+    run.run_for(30)
+    assert machine.ended is not None
+    assert column(run.end(), "resumed_from") == ([None, 1] if cleared else [None])
+
+
+def test_a_vm_is_kept_after_a_failure_for_a_time_that_is_paid(sqlite_url):
+    run = FakeSpot(sqlite_url, spot={"keep_vm_s": 900}).start("30 1")
+    report = run.end()
+    paid = sum(charge.amount for charge in run.rows(ChargeRow))
+    assert report["kept_vm"]["vm"] == "vm-1"
+    assert "The job's folder is /work" in run.log()
+    run.site.advance(850)
+    assert run.site.alive()
+    run.site.advance(50)
+    assert not run.site.alive()
+    assert report["cost_usd"] * DOLLAR == pytest.approx(run.site.bill(), rel=0.01)
+    assert run.site.bill() <= paid
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_crashes_and_stale_steppers_never_overspend_or_run_the_job_twice_at_once(sqlite_url, seed):
+    dice = random.Random(seed)
+    plan = (Revocation(timedelta(seconds=100)),)
+    run = FakeSpot(
+        sqlite_url, spot={"rehearsals": plan}, max_cost=600, max_vms=1, step_s=30, poll_s=10
+    ).start("300")
+    saboteur = Saboteur(run, lambda _: dice.choice([None] * 15 + ["crash"] * 3 + [60]))
+    saboteur.finish()
+    assert run.states[TASK] == "done"
+    assert len(run.site.machines) == 2

@@ -108,7 +108,7 @@ class Backlog:
                 return task.runtime - elapsed
             # Just long enough that the plan pays for new VMs afterwards.
             self.blind.add(index)
-            return max(self.rules.keep_s(offer) for offer in self.rules.offers) + 1
+            return max(map(self.rules.keep_s, self.rules.offers), default=0.0) + 1
         if not self.forecast.knows(task):
             self.blind.add(index)
         if known_only and task.runtime is None:

@@ -129,6 +129,15 @@ def capacity(offer: Offer, needs: Needs, jobs_per_vm: int | None) -> int:
     return min(by_cpus, by_memory, jobs_per_vm or _ANY_NUMBER)
 
 
+def supersedes(new: Offer, old: Offer) -> bool:
+    """Whether a live VM may be given up for a launch of `new`.
+
+    A spot launch may be refused, so it takes the place only of a VM that is larger.
+    """
+    as_large = new.fits(Needs(old.cpus, old.memory, old.gpus))
+    return new.per_hour < old.per_hour and not (new.spot and as_large)
+
+
 def best_offer(
     offers: Sequence[Offer], needs: Needs, queued: int, jobs_per_vm: int | None
 ) -> Offer | None:

@@ -167,7 +167,7 @@ def _peaks(stints: Sequence[Stint]) -> tuple[int, Money]:
 def _cost_of_min_vms(backlog: Backlog, best: Schedule) -> Money | None:
     """What keeping `min_vms` adds to a schedule's cost. None if there is nothing to keep."""
     rules, now = backlog.rules, backlog.state.now
-    if not rules.min_vms or all(kind == DELAY for kind in backlog.kind):
+    if not (rules.min_vms and rules.offers) or all(kind == DELAY for kind in backlog.kind):
         return None
     changes = [(max(now, s.launched), 1) for s in best.stints]
     changes += [(max(now, s.released), -1) for s in best.stints]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from airflow_cloudsched.core.dispatch import assign
+from airflow_cloudsched.core.dispatch import assign, supersedes
 from airflow_cloudsched.core.leases import Leases
 from airflow_cloudsched.core.offers import Offer
 from airflow_cloudsched.core.planning import Estimate, Plan, estimate, fingerprint, make_plan
@@ -62,7 +62,8 @@ def _outdated(state: PoolState, rules: PoolRules, plan: Plan) -> bool:
     age_s = state.now - plan.made_at
     spent = plan.money_left - state.money_left
     per_hour = max(plan.peak_per_hour, sum(vm.offer.per_hour for vm in state.vms))
-    own_spend = per_hour * (age_s + max(offer.minimum_s for offer in rules.offers)) / 3600
+    minimum_s = max((offer.minimum_s for offer in rules.offers), default=0.0)
+    own_spend = per_hour * (age_s + minimum_s) / 3600
     return (
         age_s < 0
         or (plan.steps_until is not None and state.now >= plan.steps_until - 1e-6)
@@ -95,7 +96,7 @@ def _worth_a_look(state: PoolState, rules: PoolRules, plan: Plan, vms: Sequence[
 def _urgent_s(state: PoolState, rules: PoolRules) -> float:
     """How old a plan may be while VMs are idle."""
     left = len(state.workflow.tasks) - len(state.finished)
-    boot_s = min(offer.boot_s for offer in rules.offers)
+    boot_s = min((offer.boot_s for offer in rules.offers), default=0.0)
     return max(boot_s / 4, left / _TASKS_PLANNED_PER_SECOND, 0.5)
 
 
@@ -162,7 +163,7 @@ def _spurned(state: PoolState, rules: PoolRules, plan: Plan, vms: Sequence[VM]) 
         vm
         for vm in Resize(state, rules, plan, vms, _busy(state, {})).surplus
         if any(
-            vm.offer.fits(needs) and offer.fits(needs) and offer.per_hour < vm.offer.per_hour
+            vm.offer.fits(needs) and offer.fits(needs) and supersedes(offer, vm.offer)
             for needs in queued
             for offer in rules.offers
         )

@@ -12,9 +12,9 @@ from airflow_cloudsched.core.workflow import Workflow
 
 @dataclass(frozen=True)
 class PoolRules:
-    """What holds for the whole run."""
+    """What holds for the whole run, but for `offers`, which may change between calls."""
 
-    offers: tuple[Offer, ...]
+    offers: tuple[Offer, ...]  # what may be launched now; a live VM's need not be among them
     max_vms: int
     min_vms: int = 0  # kept while any job is left and the money allows
     jobs_per_vm: int | None = None  # None: as many as fit by cpus and memory

@@ -8,7 +8,7 @@ from heapq import heapify, heappop, heappush
 from typing import NamedTuple
 
 from airflow_cloudsched.core.backlog import DELAY, Backlog
-from airflow_cloudsched.core.dispatch import Host, Packer, best_offer, hosts_of
+from airflow_cloudsched.core.dispatch import Host, Packer, best_offer, hosts_of, supersedes
 from airflow_cloudsched.core.money import Money
 from airflow_cloudsched.core.offers import Offer
 
@@ -193,7 +193,7 @@ class _Trial:
 
     def _worth_keeping(self, host: Host, kind: int, seconds: float) -> bool:
         offer = host.offer
-        if self.mixed and (better := self._offer(kind)) and better.per_hour < offer.per_hour:
+        if self.mixed and (better := self._offer(kind)) and supersedes(better, offer):
             saved = offer.price(seconds) - better.price(seconds)
             crowd = self._offer(kind, crowd=True)
             if crowd == better and saved > 2 * better.bill(self.rules.shortest_lease_s(better)):

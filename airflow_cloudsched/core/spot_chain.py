@@ -1,7 +1,7 @@
 """A Markov chain of spot capacity, fitted to its past spells. Time moves in steps.
 
-A state says whether there is capacity, for how long that has been so, and whether the last stay
-and the last outage were long. Spells have heavy tails, and short ones come in bursts.
+A state says whether there is capacity, and for how long that has been so. Spells have heavy
+tails, so an old one is likely to go on; and they end more often at some hours of the day.
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,113 +18,106 @@ from airflow_cloudsched.core.spot_history import Spell
 
 Floats = NDArray[np.float64]
 
+HOURS = 24
+HOUR_S = 3600
+
 _AGE_EDGES = (1, 3, 6, 12, 30, 80, 200)  # the last step of each band of ages but the oldest
-_LONG = 12  # steps; one of the edges
-_PRIOR_CHANGES = 3.0  # what the heavy-tailed prior is worth, in each band
-_POOLED_CHANGES = 3.0  # what a band's own rate is worth, in each of its states
-_HALF_LIFE = 200  # spells
+_PRIOR_CHANGES = 8.0  # what the heavy-tailed prior is worth, in each band
+_EVEN_CHANGES = 8.0  # what the belief that all hours are alike is worth, at each hour
+_BLUR_HOURS = 1.5
+_HALF_LIFE = 300  # spells
+_MOST_SAMPLES = 20_000
+_HIGHEST_HAZARD = 0.9
 
 _BANDS = len(_AGE_EDGES) + 1
-_SHAPE = (2, 2, 2, _BANDS)  # available, last outage long, last stay long, band
-STATES = math.prod(_SHAPE)
-FIRST_AVAILABLE = STATES // 2
-
-Past = tuple[int, int]  # whether the last outage, and the last stay, were long
+_LOWS, _HIGHS = np.array((0, *_AGE_EDGES)), np.array((*_AGE_EDGES, math.inf))
+STATES = 2 * _BANDS
+FIRST_AVAILABLE = _BANDS
 
 
 @dataclass(frozen=True)
 class Chain:
-    """The chance of each next state, by state. The two matrices sum to 1 along each row."""
+    """The chance of each next state, by hour of the day and state. Together they sum to 1."""
 
     kept: Floats  # with no revocation
     revoked: Floats
 
 
-def state_of(available: bool, age_s: float, past: Past, step_s: float) -> int:
-    return _index(available, past, _band(math.floor(age_s / step_s + 1e-6) + 1))
+def state_of(available: bool, age_s: float, step_s: float) -> int:
+    return available * _BANDS + bisect_left(_AGE_EDGES, math.floor(age_s / step_s + 1e-6) + 1)
 
 
-def past_of(spells: Sequence[Spell], step_s: float) -> Past:
-    past = (1, 1)
-    for spell in spells:
-        if spell.over:
-            past = _after(past, spell.available, _steps(spell.end - spell.born, step_s))
-    return past
+def fit(spells: Sequence[Spell], step_s: float, places: int, *, daily: bool) -> Chain:
+    past = _Past(spells, step_s)
+    usual = past.hazards()
+    outlives = (1 - usual[:, :-1]) ** (_HIGHS - _LOWS)[:-1]
+    ageing = np.zeros_like(usual)  # such that the right share of spells outlives each band
+    ageing[:, :-1] = usual[:, :-1] * outlives / (1 - outlives) / (1 - usual[:, :-1])
+    ageing[:, 0] = 1
+    goes_on = np.diag(1 - ageing.ravel()) + np.diag(ageing.ravel()[:-1], 1)
 
-
-def fit(spells: Sequence[Spell], step_s: float, places: int) -> Chain:
-    hazards, hops = _hazards(spells, step_s), _hops(spells, step_s, places)
-    kept, revoked = np.zeros((STATES, STATES)), np.zeros((STATES, STATES))
-    lows = (0, *_AGE_EDGES)
-    for available, outage, stay, band in product(*map(range, _SHAPE)):
-        state, hazard = (
-            _index(available, (outage, stay), band),
-            hazards[available, outage, stay, band],
-        )
-        ageing = 0.0
-        if band < len(_AGE_EDGES):
-            outlives = (1 - hazard) ** (_AGE_EDGES[band] - lows[band])
-            kept[state, state + 1] = ageing = hazard * outlives / (1 - outlives)
-        kept[state, state] = max(0.0, 1 - hazard - ageing)
-        past = _after((outage, stay), available, lows[band] + 1)
-        newborn = _index(True, past, 0)
-        if available:
-            revoked[state, newborn : newborn + _BANDS] = hazard * hops
-            revoked[state, _index(False, past, 0)] = hazard * (1 - hops.sum())
-        else:
-            kept[state, newborn] = hazard
+    rhythm = past.rhythm(usual) if daily else np.ones((HOURS, 2))
+    hazards = np.minimum(rhythm[:, :, None] * usual, _HIGHEST_HAZARD).reshape(HOURS, STATES)
+    kept = (1 - hazards[:, :, None]) * goes_on
+    kept[:, :_BANDS, FIRST_AVAILABLE] = hazards[:, :_BANDS]
+    revoked = np.zeros_like(kept)
+    revoked[:, _BANDS:] = hazards[:, _BANDS:, None] * past.after_revocation(places)
     return Chain(kept, revoked)
 
 
-def _hazards(spells: Sequence[Spell], step_s: float) -> Floats:
-    """The chance that a spell ends in the next step: each state leans on its band's rate."""
-    lows, highs = np.array((0, *_AGE_EDGES)), np.array((*_AGE_EDGES, math.inf))
-    changes, steps = np.zeros(_SHAPE), np.zeros(_SHAPE)
-    past = (1, 1)
-    for index, spell in enumerate(spells):
-        weight = 0.5 ** ((len(spells) - index) / _HALF_LIFE)
-        first, last = (spell.start - spell.born) // step_s, _steps(spell.end - spell.born, step_s)
-        where = (int(spell.available), *past)
-        lived = np.minimum(last, highs) - np.maximum(min(first, last - 1), lows)
-        steps[where] += weight * np.maximum(lived, 0)
-        if spell.over:
-            changes[(*where, _band(last))] += weight
-            past = _after(past, spell.available, last)
-    ages = np.sqrt((lows + 1) * np.minimum(highs, 4 * lows[-1]))
-    prior = 0.7 / (ages + 3)
-    pooled = (changes.sum(axis=(1, 2), keepdims=True) + _PRIOR_CHANGES) / (
-        steps.sum(axis=(1, 2), keepdims=True) + _PRIOR_CHANGES / prior
-    )
-    hazards: Floats = (changes + _POOLED_CHANGES) / (steps + _POOLED_CHANGES / pooled)
-    return hazards
+class _Past:
+    """Spells as columns. Ages are in steps, and recent spells weigh most."""
+
+    def __init__(self, spells: Sequence[Spell], step_s: float) -> None:
+        available, born, start, end, over = np.array(spells, dtype=float).reshape(-1, 5).T
+        self._step_s, self._born, self._start, self._end = step_s, born, start, end
+        self._side = available.astype(int)
+        self._weight = 0.5 ** (np.arange(len(spells))[::-1] / _HALF_LIFE)
+        self._ended = self._weight * over
+        self._last = np.maximum(1, np.ceil((end - born) / step_s - 1e-6))
+        self._first = np.minimum((start - born) // step_s, self._last - 1)
+
+    def hazards(self) -> Floats:
+        """The chance that a spell ends in the next step, by availability and band."""
+        lived = np.minimum(self._last[:, None], _HIGHS) - np.maximum(self._first[:, None], _LOWS)
+        steps, changes = np.zeros((2, _BANDS)), np.zeros((2, _BANDS))
+        np.add.at(steps, self._side, self._weight[:, None] * np.maximum(lived, 0))
+        np.add.at(changes, (self._side, _bands(self._last)), self._ended)
+        ages = np.sqrt((_LOWS + 1) * np.minimum(_HIGHS, 4 * _LOWS[-1]))
+        prior = 0.7 / (ages + 3)
+        hazards: Floats = (changes + _PRIOR_CHANGES) / (steps + _PRIOR_CHANGES / prior)
+        return np.minimum(hazards, _HIGHEST_HAZARD)
+
+    def rhythm(self, hazards: Floats) -> Floats:
+        """By hour and availability, how many times more spells end than their ages explain."""
+        seen, expected = np.zeros((HOURS, 2)), np.zeros((HOURS, 2))
+        if len(self._side):
+            np.add.at(seen, (_hours(self._end - self._step_s), self._side), self._ended)
+            every_s = max(self._step_s, (self._end[-1] - self._start[0]) / _MOST_SAMPLES)
+            times = np.arange(self._start[0], self._end[-1], every_s)
+            spell = np.searchsorted(self._start, times, side="right") - 1
+            side, age = self._side[spell], (times - self._born[spell]) // self._step_s + 1
+            risk = hazards[side, _bands(age)] * self._weight[spell] * (times < self._end[spell])
+            np.add.at(expected, (_hours(times), side), risk * every_s / self._step_s)
+            expected *= (seen.sum(axis=0) + 1) / (expected.sum(axis=0) + 1)
+        apart = (np.arange(HOURS)[:, None] - np.arange(HOURS) + HOURS / 2) % HOURS - HOURS / 2
+        blur = np.exp(-((apart / _BLUR_HOURS) ** 2) / 2)
+        rhythm: Floats = (blur @ seen + _EVEN_CHANGES) / (blur @ expected + _EVEN_CHANGES)
+        return rhythm
+
+    def after_revocation(self, places: int) -> Floats:
+        """The chance of each state: an outage, or capacity of some age in another place."""
+        counts = np.zeros(STATES)
+        counts[0] = _PRIOR_CHANGES / 2
+        counts[FIRST_AVAILABLE:] = (places > 1) * _PRIOR_CHANGES / 2 / _BANDS
+        states = self._side * _BANDS + _bands(self._first + 1)
+        np.add.at(counts, states[1:], (self._ended * self._side)[:-1])
+        return counts / float(counts.sum())
 
 
-def _hops(spells: Sequence[Spell], step_s: float, places: int) -> Floats:
-    """The chance that, at a revocation, another place has capacity in each band of ages."""
-    counts = np.full(_BANDS, _PRIOR_CHANGES * (places > 1) / 2 / _BANDS)
-    revocations = _PRIOR_CHANGES
-    for index in range(1, len(spells)):
-        before, after = spells[index - 1], spells[index]
-        if before.available and before.over:
-            weight = 0.5 ** ((len(spells) - index) / _HALF_LIFE)
-            revocations += weight
-            if after.available:
-                counts[_band(int((after.start - after.born) // step_s) + 1)] += weight
-    return counts / revocations
+def _bands(ages: Floats) -> NDArray[np.intp]:
+    return np.searchsorted(_AGE_EDGES, ages)
 
 
-def _steps(seconds: float, step_s: float) -> int:
-    return max(1, math.ceil(seconds / step_s - 1e-6))
-
-
-def _band(steps: int) -> int:
-    return bisect_left(_AGE_EDGES, steps)
-
-
-def _after(past: Past, available: int, steps: int) -> Past:
-    long = int(steps > _LONG)
-    return (past[0], long) if available else (long, past[1])
-
-
-def _index(available: int, past: Past, band: int) -> int:
-    return ((available * 2 + past[0]) * 2 + past[1]) * _BANDS + band
+def _hours(times: Floats) -> NDArray[np.intp]:
+    return (times // HOUR_S % HOURS).astype(np.intp)

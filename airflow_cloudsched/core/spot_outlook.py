@@ -9,15 +9,16 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from operator import attrgetter
 
-from airflow_cloudsched.core.spot_chain import Past, fit, past_of, state_of
-from airflow_cloudsched.core.spot_history import Spell, spells_of
+from airflow_cloudsched.core.spot_chain import HOUR_S, HOURS, fit, state_of
+from airflow_cloudsched.core.spot_history import held_since, spells_of
 from airflow_cloudsched.core.spot_state import Sighting
 from airflow_cloudsched.core.spot_table import CHANGEOVER_STEPS, Choice, Table
 
 _MOST_WORK, _MOST_SLACK, _FINE_SLACK = 640, 400, 64  # steps; these bound the time of a solve
 _AMPLE = 4  # slack beyond this many times the work changes no choice
 _REFIT_STEPS = 512
-_FITTED, _RECENT = 2000, 24  # sightings of each place
+_END_S = 1800  # how finely a table is set to the time of day
+_FITTED = 2000  # sightings of each place
 
 
 class Outlook:
@@ -35,7 +36,8 @@ class Outlook:
     ) -> None:
         self._places, self._now = places, now
         self._ratio = float(f"{price_ratio:.2g}" if price_ratio > 2 else f"{price_ratio:.3g}")
-        slack_s = max(0.0, min(slack_s, _AMPLE * (work_s + _FINE_SLACK * changeover_s)))
+        ample_s, end = _AMPLE * (work_s + _FINE_SLACK * changeover_s), now + work_s + slack_s
+        slack_s = max(0.0, min(slack_s, ample_s))
         step_s = changeover_s / CHANGEOVER_STEPS
         while slack_s > step_s * (_FINE_SLACK if work_s > step_s * _MOST_WORK else _MOST_SLACK):
             step_s *= 2
@@ -45,6 +47,8 @@ class Outlook:
         if work > _MOST_WORK:  # plan for the next part of the job, with its share of the slack
             slack = max(min(slack, 4 * CHANGEOVER_STEPS), slack * _MOST_WORK // work)
         self._work, self._slack = min(work, _MOST_WORK), slack
+        whole = work <= _MOST_WORK and slack_s < ample_s and step_s <= HOUR_S
+        self._end = round(end / _END_S) * _END_S % (HOURS * HOUR_S) if whole else None
 
     def with_capacity(self, age_s: float) -> Choice:
         """What to do with no VM, given capacity that has been there for `age_s`."""
@@ -52,8 +56,8 @@ class Outlook:
 
     def in_outage(self) -> Choice:
         """What to do with no VM and no capacity."""
-        last = self._recent[-1] if self._recent else None
-        age_s = self._now - last.born if last and not last.available else 0.0
+        since = (held_since(seen) for seen in self._places if seen and not seen[-1].available)
+        age_s = max(0.0, self._now - max(since, default=self._now))
         return self._table.with_no_vm(self._work, self._slack, self._state(False, age_s))
 
     def leaves_on_demand(self, age_s: float, *, working: bool) -> bool:
@@ -61,15 +65,7 @@ class Outlook:
         return self._table.leaves_on_demand(self._work, self._slack, state, working=working)
 
     def _state(self, available: bool, age_s: float) -> int:
-        return state_of(available, age_s, self._past, self.step_s)
-
-    @cached_property
-    def _recent(self) -> list[Spell]:
-        return spells_of(_latest_changes(sightings) for sightings in self._places)
-
-    @cached_property
-    def _past(self) -> Past:
-        return past_of(self._recent, self.step_s)
+        return state_of(available, age_s, self.step_s)
 
     @cached_property
     def _table(self) -> Table:
@@ -83,7 +79,7 @@ class Outlook:
             tuple(seen[max(0, end - _FITTED) : end])
             for seen, end in zip(self._places, ends, strict=True)
         )
-        return _table_for(_History(history), self.step_s, self._ratio)
+        return _table_for(_History(history), self.step_s, self._ratio, self._end)
 
 
 @dataclass(frozen=True)
@@ -95,19 +91,10 @@ class _History:
 
 
 @lru_cache(maxsize=8)
-def _table_for(history: _History, step_s: float, price_ratio: float) -> Table:
-    return Table(fit(spells_of(history.places), step_s, len(history.places)), price_ratio)
-
-
-def _latest_changes(sightings: Sequence[Sighting]) -> list[Sighting]:
-    """The last sighting, and the first of each of the last few runs that agree."""
-    changes = list(sightings[-1:])
-    for index in range(len(sightings) - 1, max(-1, len(sightings) - _FITTED), -1):
-        if not index or sightings[index - 1].available != sightings[index].available:
-            changes.append(sightings[index])
-            if len(changes) > _RECENT:
-                break
-    return changes[::-1]
+def _table_for(history: _History, step_s: float, price_ratio: float, end: float | None) -> Table:
+    """`end` is None where the table's steps have no time of day."""
+    chain = fit(spells_of(history.places), step_s, len(history.places), daily=end is not None)
+    return Table(chain, price_ratio, step_s, end or 0.0)
 
 
 def _power_of_two(at_most: float) -> int:

@@ -9,8 +9,9 @@ from __future__ import annotations
 from enum import IntEnum
 
 import numpy as np
+from numpy.typing import NDArray
 
-from airflow_cloudsched.core.spot_chain import FIRST_AVAILABLE, STATES, Chain
+from airflow_cloudsched.core.spot_chain import FIRST_AVAILABLE, HOUR_S, HOURS, STATES, Chain
 
 CHANGEOVER_STEPS = 2
 
@@ -27,13 +28,18 @@ class Choice(IntEnum):
 
 
 class Table:
-    """Solves on first use, and again only if asked about more work or slack than before."""
+    """Solves on first use, and again only if asked about more work or slack than before.
 
-    def __init__(self, chain: Chain, price_ratio: float) -> None:
-        self._either = (chain.kept + chain.revoked).T.astype(np.float32)
-        self._kept = chain.kept.T.astype(np.float32)
-        self._revoked = chain.revoked.T.astype(np.float32)
-        self._ratio = price_ratio
+    `end` is the time at which no work and no slack are left. It gives each step its hour.
+    """
+
+    def __init__(self, chain: Chain, price_ratio: float, step_s: float, end: float) -> None:
+        self._kept, self._revoked = (
+            np.ascontiguousarray(chances.transpose(0, 2, 1), dtype=np.float32)
+            for chances in (chain.kept, chain.revoked)
+        )
+        self._either = self._kept + self._revoked
+        self._ratio, self._step_s, self._end = price_ratio, step_s, end
         self._choices = np.zeros((0, 0, STATES), dtype=np.uint8)
 
     def with_no_vm(self, work: int, slack: int, state: int) -> Choice:
@@ -49,22 +55,22 @@ class Table:
             choices = self._choices = self._solve(max(work + 1, works), max(slack + 1, slacks))
         return int(choices[work, slack, state])
 
-    def _solve(self, works: int, slacks: int) -> np.typing.NDArray[np.uint8]:
+    def _solve(self, works: int, slacks: int) -> NDArray[np.uint8]:
         """Each pass has one more step to the deadline, so all of its slacks are done at once."""
         choices = np.zeros((works, slacks, STATES), dtype=np.uint8)
         ratio = self._ratio
         value = np.zeros((5, _BELOW + slacks, STATES), dtype=np.float32)
-        value[[_IDLE, _SPOT_SOON, _SPOT], :_BELOW] = _NEVER
-        value[:, 0] = _NEVER
+        value[:, 0] = value[_IDLE, :_BELOW] = value[_SPOT_SOON:, :_BELOW] = _NEVER
         for left in range(1 - CHANGEOVER_STEPS, works + slacks - 1):
             # Work is `left` less slack. Rows with none left keep their value of 0.
             low, high = max(-CHANGEOVER_STEPS, left - works + 1), min(left, slacks)
+            hour = int((self._end - left * self._step_s) // HOUR_S % HOURS)
             rows = slice(_BELOW + low, _BELOW + high)
             before = value[:, _BELOW + low - 1 : _BELOW + high]
-            after = before[:_SPOT_SOON] @ self._either
+            after = before[:_SPOT_SOON] @ self._either[hour]
             after[_DEMAND_SOON:] += ratio
-            on_spot = before[_SPOT_SOON:] @ self._kept
-            on_spot += before[_IDLE] @ self._revoked + 1
+            on_spot = before[_SPOT_SOON:] @ self._kept[hour]
+            on_spot += before[_IDLE] @ self._revoked[hour] + 1
 
             wait, launch_demand = after[_IDLE, :-1], after[_DEMAND_SOON, :-1]
             launch_spot = on_spot[0, :-1] + _TIE
@@ -77,7 +83,7 @@ class Table:
             value[_DEMAND, rows] = np.minimum(working, launch_spot)
             value[_SPOT_SOON, rows] = np.minimum(on_spot[1, :-1], _NEVER)
             value[_SPOT, rows] = on_spot[1, 1:]
-            value[[_IDLE, _SPOT_SOON, _SPOT], :_BELOW] = _NEVER
+            value[_IDLE, :_BELOW] = value[_SPOT_SOON:, :_BELOW] = _NEVER
 
             if high > 0:
                 choice = (launch_demand + _TIE < wait).astype(np.uint8)

@@ -22,7 +22,7 @@ class Adaptive:
 
     def __init__(self, scenario: Scenario, *, blind: bool = False) -> None:
         def offer(price: float, zone: int | None) -> Offer:
-            per_hour, boot_s = round(price * DOLLAR), scenario.changeover * TICK_S
+            per_hour, boot_s = max(1, round(price * DOLLAR)), scenario.changeover * TICK_S
             if zone is None:
                 return Offer(_TYPE, 1, 0, per_hour, boot_s, minimum_s=0)
             return Offer(_TYPE, 1, 0, per_hour, boot_s, minimum_s=0, zone=str(zone), market="spot")

@@ -28,7 +28,7 @@ def stop(session: Session, pool: PoolRow, now: float, error: CloudschedError) ->
 
 def stop_unless_working(session: Session, pool: PoolRow, now: float) -> None:
     """After several failed boots, go on with the VMs that work, and stop if there are none."""
-    failed = select(VMRow).filter_by(pool_id=pool.id, ready_at=None).order_by(VMRow.number.desc())
+    failed = select(VMRow).filter_by(pool_id=pool.id, ready_at=None).order_by(VMRow.serial.desc())
     last = session.scalars(failed.where(VMRow.launched_at.is_not(None)).limit(1)).one()
     if any(vm.serving for vm in vms.not_gone(session, pool.id)):
         if now > last.requested_at + _BOOT_AGAIN_S:

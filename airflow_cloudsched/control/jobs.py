@@ -107,6 +107,8 @@ def finish(
     attempt.state, attempt.ended_at = "ended", result.ended
     if not job.active:
         return
+    if result.bad_checkpoint and (damaged := checkpoints.to_resume(session, pool, job.fingerprint)):
+        damaged.state = "deleted"  # so that a retry starts from the one before
     if result.outcome != "ok":
         kind = _FAILURES.get(result.outcome, JobFailed)
         fail(job, now, kind(f"job {label(job)!r} on {attempt.vm.name}: {result.detail}"))

@@ -84,6 +84,9 @@ def _read_each(read: Callable[[str], T], keys: list[str], troubles: set[str]) ->
 def record(session: Session, pool: PoolRow, seen: Observed, now: float) -> None:
     for trouble in sorted(seen.troubles):
         events.warn(session, pool, now, trouble)
+    attempts = jobs.live_attempts(session, pool.id)
+    for attempt in attempts:
+        _hear_of(session, pool, attempt, seen, now)
     for vm in vms.not_gone(session, pool.id):
         _hear(session, pool, vm, seen)
         in_cloud, beat = seen.clouds.get(vm.id), seen.heartbeats.get(vm.id)
@@ -92,8 +95,13 @@ def record(session: Session, pool: PoolRow, seen: Observed, now: float) -> None:
         if vm.state == "kept" and seen.at > (vm.kept_until or 0.0):
             vm.state = "ending"
         _settle_if_gone(session, pool, vm, seen, now)
-    for attempt in jobs.live_attempts(session, pool.id):
-        _follow_attempt(session, pool, attempt, seen, now)
+    for attempt in attempts:
+        if result := seen.results.get(attempt.id):
+            jobs.finish(session, pool, attempt, result, now)
+        elif attempt.id in seen.results and (
+            attempt.vm.state == "gone" or seen.at > attempt.vm.paid_until
+        ):
+            jobs.lose(session, pool, attempt, now)
     for job in jobs.active(session, pool.id):
         if job.deadline is not None and seen.at > job.deadline:
             jobs.time_out(job, now)
@@ -127,7 +135,7 @@ def _give_up_on(session: Session, pool: PoolRow, vm: VMRow, fault: Fault, now: f
         pool.boot_failures += 1
 
 
-def _follow_attempt(
+def _hear_of(
     session: Session, pool: PoolRow, attempt: AttemptRow, seen: Observed, now: float
 ) -> None:
     beat, result = seen.heartbeats.get(attempt.vm_id), seen.results.get(attempt.id)
@@ -137,12 +145,6 @@ def _follow_attempt(
         attempt.command_started = result.command_started
     for saved in seen.checkpoints.get(attempt.id, ()):
         checkpoints.record(session, pool, attempt, saved, now)
-    if result is not None:
-        jobs.finish(session, pool, attempt, result, now)
-    elif attempt.id in seen.results and (
-        attempt.vm.state == "gone" or seen.at > attempt.vm.paid_until
-    ):
-        jobs.lose(session, pool, attempt, now)
 
 
 def _settle_if_gone(session: Session, pool: PoolRow, vm: VMRow, seen: Observed, now: float) -> None:

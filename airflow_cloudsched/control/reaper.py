@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 
 from airflow_cloudsched.clouds.base import Cloud, CloudUnreachable, CloudVM
 from airflow_cloudsched.control import events, vms
@@ -50,12 +50,12 @@ def _end_stray(controller: Controller, cloud: Cloud, stray: CloudVM, site_id: st
             pool = lock_pool(session, stray.pool)
             row = session.get(VMRow, stray.key)
             if row is None:
-                last = session.scalar(select(func.max(VMRow.number)).filter_by(pool_id=pool.id))
                 suffix = stray.key.rpartition("-")[2]
                 row = VMRow(
                     id=stray.key,
                     pool_id=pool.id,
-                    number=int(suffix) if suffix.isdecimal() else (last or 0) + 1,
+                    serial=int(suffix) if suffix.isdecimal() else 0,
+                    number=vms.next_of(session, pool, VMRow.number),
                     site_id=site_id,
                     budget_id=pool.budget_id,
                     offer=offer,

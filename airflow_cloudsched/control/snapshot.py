@@ -98,7 +98,7 @@ def _measured_boot(session: Session, pool: PoolRow) -> float | None:
         pool_id=pool.id, site_id=pool.site_id
     )
     known = query.where(VMRow.ready_at.is_not(None), VMRow.launched_at.is_not(None))
-    boots = [boot or 0.0 for boot in session.scalars(known.order_by(VMRow.number).limit(5))]
+    boots = [boot or 0.0 for boot in session.scalars(known.order_by(VMRow.serial).limit(5))]
     return max(0.0, round(median(boots))) if boots else None
 
 

@@ -73,9 +73,7 @@ def meter(
 ) -> tuple[str, str, str]:
     """The cost, the part whose change is worth a new line, and the rest."""
     job, state = snapshot.job, snapshot.state
-    where = f"on {name_offer(state.current.offer)}" if state.current else "no VM"
-    if waiting:
-        where = "waiting"
+    where = f"on {name_offer(state.current.offer)}" if state.current else "waiting"
     done = f" | {int(snapshot.done * 10) * 10}% done" if job.runtimes else ""
     rest = [waiting] if waiting else []
     if job.deadline is not None:

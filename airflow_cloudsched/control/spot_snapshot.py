@@ -35,7 +35,7 @@ def attempts_of(session: Session, pool: PoolRow) -> list[AttemptRow]:
 
 def fleet_of(session: Session, pool: PoolRow) -> list[VMRow]:
     """Every VM that was launched or may yet be, oldest first."""
-    query = select(VMRow).filter_by(pool_id=pool.id).order_by(VMRow.number)
+    query = select(VMRow).filter_by(pool_id=pool.id).order_by(VMRow.serial)
     return list(session.scalars(query.where(VMRow.end_kind.is_distinct_from("no_capacity"))))
 
 

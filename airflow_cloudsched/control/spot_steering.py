@@ -59,18 +59,15 @@ def _go_on(
     snapshot = take_spot_snapshot(session, pool, job.fingerprint, now)
     fleet = [vm for vm in vms.not_gone(session, pool.id) if vm.serving]
     move: Stay | Move | GiveUp = Stay("", now)
-    # A move that has begun is seen through, and so is a notice until its VM has saved.
+    # A move that has begun is seen through.
     if sum(not vm.revoked for vm in fleet) < 2 and pool.boot_failures < MAX_BOOT_FAILURES:
         move = next_move(snapshot.job, snapshot.state)
     if isinstance(move, GiveUp) and not vms.not_gone(session, pool.id):
         stop(session, pool, now, spot_forecasts.exhausted(pool, snapshot, move))
         return
-    if isinstance(move, Stay) and not fleet:
-        events.meter(
-            session, pool, now, *spot_forecasts.meter(session, pool, snapshot, move.reason)
-        )
-    else:
-        events.meter(session, pool, now, *spot_forecasts.meter(session, pool, snapshot))
+    if snapshot.state.current or (isinstance(move, Stay) and not fleet):
+        waiting = move.reason if isinstance(move, Stay) and not fleet else ""
+        events.meter(session, pool, now, *spot_forecasts.meter(session, pool, snapshot, waiting))
     _lease(controller, session, pool, snapshot, fleet, move if isinstance(move, Move) else None)
     if pool.budget_id is not None and snapshot.job.deadline is not None:
         reserve = on_demand_reserve(snapshot.job, snapshot.state)

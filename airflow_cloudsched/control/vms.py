@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from sqlalchemy import func, select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from airflow_cloudsched.control import capacity, events
 from airflow_cloudsched.control.phrases import describe
@@ -15,7 +17,7 @@ from airflow_cloudsched.runners.base import Order, Runner
 
 def not_gone(session: Session, pool_id: str) -> list[VMRow]:
     query = select(VMRow).where(VMRow.pool_id == pool_id, VMRow.state != "gone")
-    return list(session.scalars(query.order_by(VMRow.number)))
+    return list(session.scalars(query.order_by(VMRow.serial)))
 
 
 def all_ended(session: Session, pool_id: str) -> bool:
@@ -23,13 +25,17 @@ def all_ended(session: Session, pool_id: str) -> bool:
     return all(vm.state == "kept" for vm in not_gone(session, pool_id))
 
 
+def next_of(session: Session, pool: PoolRow, column: InstrumentedAttribute[Any]) -> int:
+    return int(session.scalar(select(func.max(column)).where(VMRow.pool_id == pool.id)) or 0) + 1
+
+
 def intend(session: Session, pool: PoolRow, launch: Launch, now: float) -> None:
     """Nothing happens if another pool has taken the money meanwhile; the next step sees that."""
-    number = (session.scalar(select(func.max(VMRow.number)).filter_by(pool_id=pool.id)) or 0) + 1
+    serial = next_of(session, pool, VMRow.serial)
     vm = VMRow(
-        id=f"{pool.id}-{number}",
+        id=f"{pool.id}-{serial}",
         pool_id=pool.id,
-        number=number,
+        serial=serial,
         site_id=pool.site_id,
         budget_id=pool.budget_id,
         offer=launch.offer,
@@ -43,6 +49,7 @@ def intend(session: Session, pool: PoolRow, launch: Launch, now: float) -> None:
 
 def confirm_launch(session: Session, pool: PoolRow, vm: VMRow, at: float, now: float) -> None:
     if vm.launched_at is None:
+        vm.number = next_of(session, pool, VMRow.number)
         joint = ": " if pool.kind == "spot" else " "
         text = f"Launched {describe(vm, vm.site)}{joint}{vm.launch_reason}"
         events.note(session, pool, now, "resize", text)

@@ -180,7 +180,8 @@ class VMRow(Row):
 
     id: Mapped[str] = mapped_column(primary_key=True)  # also its launch key
     pool_id: Mapped[str] = mapped_column(ForeignKey(PoolRow.id), index=True)
-    number: Mapped[int]
+    serial: Mapped[int]  # counts the pool's intents
+    number: Mapped[int | None]  # counts those that were launched
     site_id: Mapped[str] = mapped_column(ForeignKey(SiteRow.id))
     budget_id: Mapped[int | None] = mapped_column(ForeignKey(BudgetRow.id))
     offer: Mapped[Offer] = mapped_column(AsJson(Offer))
@@ -206,7 +207,7 @@ class VMRow(Row):
 
     @property
     def name(self) -> str:
-        return f"vm-{self.number}"
+        return "a new VM" if self.number is None else f"vm-{self.number}"
 
     @property
     def lease_end(self) -> float:

@@ -94,7 +94,7 @@ def test_a_stray_is_ended_and_charged_but_another_installations_vm_is_not_touche
     run.site.launch(replace(request, key="theirs", installation="another"))
     run.run_for(30)
     assert [machine.request.key for machine in run.site.alive()] == [request.key, "theirs"]
-    assert "Reaped vm-77" in run.log()
+    assert "Reaped vm-2" in run.log()
     assert run.report()["overrun_usd"] == 60
 
 

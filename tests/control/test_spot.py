@@ -10,6 +10,7 @@ from airflow_cloudsched.core.money import DOLLAR
 from airflow_cloudsched.core.rehearsals import RandomRevocations, Revocation
 from airflow_cloudsched.errors import BadInput, BudgetTooSmall, DeadlineImpossible
 from airflow_cloudsched.ledger.tables import ChargeRow
+from airflow_cloudsched.runners.base import Result
 from tests.support.fake_run import FakeRun, job
 from tests.support.fake_site import SMALL, SPOT_A, FakeSite
 from tests.support.fake_spot import TASK, FakeSpot
@@ -53,27 +54,30 @@ def test_with_no_deadline_it_waits_for_spot_and_asks_ever_less_often(sqlite_url)
     assert 2 <= report["refused_launches"] < 40
 
 
-def test_it_moves_to_on_demand_in_time_and_back_when_that_pays(sqlite_url):
+def test_it_moves_to_on_demand_in_time(sqlite_url):
     run = FakeSpot(sqlite_url, finish_within=1000)
     run.site.full_zones = {"a", "b"}
     report = run.start().end()
     assert (column(report, "market"), report["met_deadline"]) == (["on-demand"], True)
+    assert "Launched vm-1 (small, $3,600.00/h): " in run.log()
 
-    long = FakeSpot(
-        sqlite_url,
-        spot={"runtime": 3000},
-        finish_within=4500,
-        run_id="2",
-        step_s=30,
-        poll_s=10,
-        site=run.site,
-    )
-    long.start("3000").work_for(30)
-    run.site.full_zones = set()
-    report = long.end()
-    assert column(report, "outcome")[0] == "moved"
-    assert column(report, "market")[:2] == ["on-demand", "spot"]
+
+def test_it_goes_back_to_spot_without_losing_work_when_slack_appears(sqlite_url):
+    run = FakeSpot(sqlite_url, spot={"runtime": 3000}, finish_within=3100)
+    run.site.tells_progress = True
+    report = run.start("900").end()
+    assert column(report, "outcome") == ["moved", "finished"]
+    assert column(report, "market") == ["on-demand", "spot"]
     assert (report["work_lost_s"], report["met_deadline"]) == (0, True)
+
+
+def test_a_damaged_checkpoint_is_not_offered_to_the_retry(sqlite_url):
+    run = FakeSpot(sqlite_url).start()
+    run.site.revoke(run.work_for(130))
+    [attempt] = run.work_for(1).running
+    run.site.results[attempt] = Result("failed", run.site.now, run.site.now, bad_checkpoint=True)
+    run.end()
+    assert column(run.start().end(), "resumed_from") == [None, 2, 1]
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -41,7 +41,8 @@ def test_the_demo_draws_its_picture_within_its_budget(tmp_path):
     assert 0 < summary.pop("cost_usd") <= 1
     assert summary.pop("peak_vms") > 1
     assert summary == {"state": "success", "jobs": 10, "max_cost_usd": 1.0, "vms_left": 0}
-    assert "of $1.00 (pretend money) | " in result.stderr
+    assert "of $0.75 (pretend money) | " in result.stderr
+    assert "it was revoked (simulated)" in result.stderr
     assert (tmp_path / "cloudsched-demo" / "mandelbrot.png").read_bytes().startswith(b"\x89PNG")
     assert processes_in(tmp_path) == []
 

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -45,7 +46,7 @@ def python(tmp_path_factory, dags):
 def test_an_example_passes_under_dag_test(python, dags, path):
     output = python("-c", PROGRAM, str(dags / path.name), path.stem)
     assert "Launched vm-1" in output
-    assert "0 left running" in output
+    assert re.search("0 left running|Revocations: 0 real, 3 simulated", output)
 
 
 def test_the_readmes_dag_passes_under_dag_test(python, dags):

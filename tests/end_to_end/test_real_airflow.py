@@ -1,7 +1,10 @@
 """One Airflow serves all of these. Its runs start together, and the tests take them in turn."""
 
 import os
+import shutil
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -17,6 +20,7 @@ from tests.support.real_airflow import Run, connection, is_running, until
 
 pytestmark = pytest.mark.xdist_group("real_airflow")
 
+EXAMPLES = Path(__file__).parents[2] / "dags_examples"
 TOGETHER = [
     "timeout",
     "exhausted",
@@ -28,6 +32,9 @@ TOGETHER = [
     "too_small",
     "failures",
     "features",
+    "ising",
+    "spot_task",
+    "spot_marked",
 ]
 
 
@@ -43,7 +50,9 @@ def airflow(tmp_path_factory):
         "AIRFLOW__CLOUDSCHED__POLL_SECONDS": "1.5",
         "AIRFLOW__TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": "15",
     }
-    airflow = LocalAirflow(home, Path(__file__).with_name("dags"), env)
+    dags = shutil.copytree(Path(__file__).with_name("dags"), home / "dags")
+    shutil.copytree(EXAMPLES, dags, dirs_exist_ok=True)
+    airflow = LocalAirflow(home, dags, env)
     try:
         airflow.start()
         yield airflow
@@ -187,10 +196,41 @@ def test_dagrun_timeout_skips_the_teardown_and_still_leaves_no_vm(runs):
     until(lambda: run.pool()[0].state == "closed", "the pool to close")
 
 
+def test_the_spot_example_is_revoked_three_times_and_gives_an_unbroken_runs_bytes(runs, tmp_path):
+    run = runs["ising"]
+    assert run.end() == "success"
+    assert run.task("anneal")["try_number"] == 1
+    report = run.xcom("anneal")
+    outcomes = [attempt["outcome"] for attempt in report["attempts"]]
+    assert outcomes == ["revoked (simulated)"] * 3 + ["finished"]
+    assert all(attempt["resumed_from"] for attempt in report["attempts"][1:])
+    assert (report["kept_checkpoint"], report["met_deadline"]) == (None, True)
+    (tmp_path / "ckpt").mkdir()
+    env = {"CLOUDSCHED_CHECKPOINT_READY": "ready", "CLOUDSCHED_PROGRESS": "progress"}
+    unbroken = [sys.executable, EXAMPLES / "ising_code" / "anneal.py", "0"]
+    subprocess.run(unbroken, cwd=tmp_path, env=env, check=True)
+    assert (
+        Path(report["outputs"]["spins.pbm"]).read_bytes() == (tmp_path / "spins.pbm").read_bytes()
+    )
+    assert "less than on-demand" in run.log("anneal")
+    assert run.leaves_no_vm()
+
+
+def test_a_spot_task_marked_failed_ends_its_vm(runs):
+    run = runs["spot_marked"]
+    pid = run.at_gate(task_id="job")
+    run.airflow.api("PATCH", f"{run.path}/taskInstances/job", json={"new_state": "failed"})
+    assert run.leaves_no_vm()
+    assert not is_running(pid)
+
+
 def test_with_the_triggerer_killed_and_restarted_no_job_runs_twice(runs):
     run = runs["triggerer"]
     pid = run.at_gate()
+    spot = runs["spot_task"]
+    spot.at_gate(task_id="job")
     until(lambda: "before the gate" in run.log("p.job"), "the first line of output")
+    until(lambda: "Saved checkpoint 1" in spot.log("job"), "the first checkpoint")
     run.airflow.stop("triggerer", grace_s=0)
     run.open_gate()
     until(lambda: not is_running(pid), "the job to end with no triggerer")
@@ -200,6 +240,27 @@ def test_with_the_triggerer_killed_and_restarted_no_job_runs_twice(runs):
     assert len(run.vms()) == 1
     log = run.log("p.job")
     assert (log.count("before the gate"), log.count("after the gate")) == (1, 1)
+    assert run.leaves_no_vm()
+    assert len(spot.vms()) == len(spot.starts()) == 1
+    for line in ("Launched vm-1", "before the gate", "Saved checkpoint 1"):
+        assert spot.log("job").count(line) == 1
+
+
+def test_a_real_revocation_uses_no_retry_and_a_retry_resumes_from_the_checkpoint(runs):
+    run = runs["spot_task"]
+    run.at_gate(task_id="job")
+    until(lambda: "Saved checkpoint 1" in run.log("job"), "the first checkpoint")
+    [vm] = run.live_vms()
+    run.pool()[1].revoke(run.controller.ledger.id, vm.key, 0, "stop")
+    run.at_gate(times=2, task_id="job")
+    assert run.task("job")["try_number"] == 1
+    run.open_gate()
+    assert run.end() == "success"
+    report = run.xcom("job")
+    assert [each["outcome"] for each in report["attempts"]] == ["revoked", "failed", "finished"]
+    assert report["attempts"][0]["zone"] != report["attempts"][1]["zone"]
+    assert report["last_line"] == "3"
+    assert not list(run.airflow.home.glob(f"cloudsched/local/store/checkpoints/{vm.pool}/*"))
     assert run.leaves_no_vm()
 
 

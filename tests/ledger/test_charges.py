@@ -27,7 +27,7 @@ def new_vm(session, pool_id, key, at):
     return VMRow(
         id=key,
         pool_id=pool_id,
-        number=0,
+        serial=0,
         site_id=pool.site_id,
         budget_id=pool.budget_id,
         offer=SMALL,

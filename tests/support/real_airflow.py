@@ -7,9 +7,8 @@ import psutil
 from sqlalchemy import select
 
 from airflow_cloudsched.control.controller import Controller
-from airflow_cloudsched.control.opening import PoolKey, find_pool
 from airflow_cloudsched.ledger.database import Ledger
-from airflow_cloudsched.ledger.tables import VMRow
+from airflow_cloudsched.ledger.tables import PoolRow, VMRow
 
 PATIENCE_S = 300
 
@@ -30,7 +29,7 @@ def is_running(pid):
 
 
 class Run:
-    """The run "test" of one DAG, whose pool is "p"."""
+    """The run "test" of one DAG, which has one pool or spot task."""
 
     def __init__(self, airflow, dag_id):
         self.airflow, self.dag_id = airflow, dag_id
@@ -84,10 +83,10 @@ class Run:
         path = self.scratch / f"{name or self.dag_id}.starts"
         return [int(pid) for pid in path.read_text().split()] if path.exists() else []
 
-    def at_gate(self, times=1):
+    def at_gate(self, times=1, task_id="p.job"):
         """Wait until the job has started so many times, and return its process id."""
         until(lambda: len(self.starts()) >= times, f"start {times} of {self.dag_id}")
-        self.wait_for_state("p.job", "deferred")
+        self.wait_for_state(task_id, "deferred")
         return self.starts()[-1]
 
     def open_gate(self):
@@ -95,7 +94,7 @@ class Run:
 
     def pool(self):
         with self.controller.ledger.read() as session:
-            pool = find_pool(session, PoolKey(self.dag_id, "test", "p"))
+            pool = session.scalars(select(PoolRow).filter_by(dag_id=self.dag_id)).one()
             return pool, self.controller.connect(pool.site).cloud
 
     def vms(self):

@@ -12,24 +12,21 @@ import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 import httpx
 from sqlalchemy import select
 
 from airflow_cloudsched.cli.demo import dags
 from airflow_cloudsched.cli.demo.local_airflow import AirflowBroke, LocalAirflow
+from airflow_cloudsched.cli.demo.run_costs import RunCosts
 from airflow_cloudsched.clouds.local_settings import LocalSettings
-from airflow_cloudsched.control import events
 from airflow_cloudsched.control.controller import Controller, connect, local_site
-from airflow_cloudsched.control.opening import PoolKey, find_pool
-from airflow_cloudsched.control.reports import pool_report
 from airflow_cloudsched.control.winding_down import wind_down_run
 from airflow_cloudsched.core.money import from_usd, to_usd
-from airflow_cloudsched.errors import BadInput, BudgetTooSmall
+from airflow_cloudsched.errors import BadInput
 from airflow_cloudsched.formats.wfformat import read_workflow
 from airflow_cloudsched.ledger.database import Ledger
-from airflow_cloudsched.ledger.tables import FileRow, PoolRow
+from airflow_cloudsched.ledger.tables import PoolRow
 
 # Jobs here take seconds, so boots and the billing minimum are scaled down to match.
 _LOCAL_CLOUD = {"boot_seconds": 3, "minimum_seconds": 10}
@@ -80,8 +77,8 @@ class _Demo:
         self.airflow, self.max_cost, self.args = airflow, max_cost, args
         self.controller = Controller(Ledger(airflow.ledger_url))
         self.began = datetime.now(UTC)
-        self.key = PoolKey(dag_id, f"demo_{self.began:%Y%m%dT%H%M%S}", "workers")
-        self.last_event = 0
+        self.dag_id, self.run_id = dag_id, f"demo_{self.began:%Y%m%dT%H%M%S}"
+        self.costs = RunCosts(self.controller, self.dag_id, self.run_id)
 
     def run(self) -> int:
         status = 130
@@ -110,11 +107,11 @@ class _Demo:
         print(text, file=sys.stderr if self.args.json else sys.stdout, flush=True)
 
     def _where(self) -> str:
-        page = f"{self.airflow.url}/dags/{self.key.dag_id}/runs/{self.key.run_id}"
+        page = f"{self.airflow.url}/dags/{self.dag_id}/runs/{self.run_id}"
         return f"See {page} (user admin, password {self.airflow.password})"
 
     def _start(self) -> None:
-        airflow, path = self.airflow, f"/dags/{self.key.dag_id}"
+        airflow, path = self.airflow, f"/dags/{self.dag_id}"
         self._say(f"Starting Airflow in {airflow.home}. This takes about half a minute.")
         airflow.start()
         self._fail_unfinished_runs()
@@ -123,11 +120,11 @@ class _Demo:
             parsed = (airflow.api("GET", path) or {}).get("last_parsed_time")
             return parsed is not None and datetime.fromisoformat(parsed) > self.began
 
-        airflow.wait_for(parsed_afresh, f"the DAG {self.key.dag_id!r} to be parsed")
-        run = {"dag_run_id": self.key.run_id, "logical_date": None}
+        airflow.wait_for(parsed_afresh, f"the DAG {self.dag_id!r} to be parsed")
+        run = {"dag_run_id": self.run_id, "logical_date": None}
         airflow.api("PATCH", path, json={"is_paused": False})
         airflow.api("POST", f"{path}/dagRuns", json=run)
-        self._say(f"Running the DAG {self.key.dag_id!r}. {self._where()}")
+        self._say(f"Running the DAG {self.dag_id!r}. {self._where()}")
 
     def _fail_unfinished_runs(self) -> None:
         """An interrupted demo leaves a run that would otherwise go on beside this one."""
@@ -139,48 +136,29 @@ class _Demo:
 
     def _follow(self) -> str:
         """Print the pool's log until the run ends, and return the run's state."""
-        path, state = f"/dags/{self.key.dag_id}/dagRuns/{self.key.run_id}", "queued"
+        path, state = f"/dags/{self.dag_id}/dagRuns/{self.run_id}", "queued"
         while state not in ("success", "failed"):
             time.sleep(1)
             self.airflow.check()
             with contextlib.suppress(httpx.HTTPError):  # a busy server; ask again
                 state = (self.airflow.api("GET", path) or {"state": "failed"})["state"]
-            with self.controller.ledger.read() as session:
-                pool = find_pool(session, self.key)
-                news = events.since(session, pool.id, self.last_event) if pool else []
-            for event in news:
-                self._say(f"{datetime.fromtimestamp(event.at, UTC):%H:%M:%S}  {event.text}")
-                self.last_event = event.id
+            for line in self.costs.news():
+                self._say(line)
         return state
 
     def _report(self, state: str) -> int:
-        values: dict[str, Any] = {}
-        lines: list[str] = []
-        with self.controller.ledger.read() as session:
-            if pool := find_pool(session, self.key):
-                values, lines = pool_report(session, pool.id, time.time())
-            if picture := session.get(FileRow, (self.key.dag_id, self.key.run_id, _PICTURE)):
-                target = self.airflow.home / _PICTURE
-                self.controller.connect(picture.site).store.download(picture.key, target)
-                lines.append(f"The picture is at {target}")
-        logs = self.airflow.home / "logs" / f"dag_id={self.key.dag_id}"
+        totals, lines = self.costs.totals()
+        if picture := self.costs.fetch(_PICTURE, self.airflow.home):
+            lines.append(f"The picture is at {picture}")
+        logs = self.airflow.home / "logs" / f"dag_id={self.dag_id}"
         verdict = "succeeded" if state == "success" else "failed"
-        refused = pool is not None and pool.failure == BudgetTooSmall.__name__
-        if pool and refused:
-            print(f"{pool.failure}: {pool.message}", file=sys.stderr)
+        if refusal := self.costs.refusal():
+            print(refusal, file=sys.stderr)
         else:
             self._say("\n".join([*lines, f"The run {verdict}. Its task logs are in {logs}"]))
         if self.args.json:
-            summary = {
-                "state": state,
-                "jobs": values.get("jobs_done", 0),
-                "cost_usd": values.get("cost_usd", 0.0),
-                "max_cost_usd": self.max_cost,
-                "peak_vms": values.get("peak_vms", 0),
-                "vms_left": values.get("vms_left", 0),
-            }
-            print(json.dumps(summary), flush=True)
-        return 2 if refused else int(state != "success")
+            print(json.dumps({"state": state, "max_cost_usd": self.max_cost, **totals}), flush=True)
+        return 2 if refusal else int(state != "success")
 
     def _stop(self) -> None:
         """Airflow goes first, so that nothing launches a VM behind our back."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, task
 
-from airflow_cloudsched import Budget, VMOperator, VMPool
+from airflow_cloudsched import Budget, SpotOperator, VMOperator, VMPool
 
 SCRATCH = Path(os.environ["SCRATCH"])
 SECOND = timedelta(seconds=1)
@@ -73,3 +73,23 @@ with DAG("timeout", dagrun_timeout=150 * SECOND), pool(min_vms=2):
 for name in ("cleared", "task_marked", "run_marked", "lost_vm", "triggerer"):
     with DAG(name), pool():
         VMOperator(task_id="job", command=gated(name))
+
+# Counts its starts in its checkpoint, and fails its first try once the gate is open.
+with DAG("spot_task"):
+    SpotOperator(
+        task_id="job",
+        cloud_conn_id="quick",
+        max_cost=1,
+        command=(
+            'echo >> ckpt/n; touch "$CLOUDSCHED_CHECKPOINT_READY";'
+            f' {gated("spot_task")}; test "$TRY" = 2; wc -l < ckpt/n'
+        ),
+        env={"TRY": "{{ ti.try_number }}"},
+        checkpoint="ckpt",
+        checkpoint_every=SECOND,
+        retries=1,
+        retry_delay=SECOND,
+    )
+
+with DAG("spot_marked"):
+    SpotOperator(task_id="job", cloud_conn_id="quick", max_cost=1, command=gated("spot_marked"))

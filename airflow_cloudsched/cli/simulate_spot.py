@@ -16,6 +16,7 @@ from airflow_cloudsched.simulation.spot_baselines import greedy, on_demand, unif
 MAX_ZONES = 64
 MAX_HOURS = MAX_TICKS // TICKS_PER_HOUR
 MAX_RATIO = 10**6
+_VMS_SHOWN = 40
 
 POLICIES: dict[str, Callable[[Scenario], Policy]] = {
     "adaptive": Adaptive,
@@ -102,7 +103,9 @@ def _as_text(outcome: Outcome, scenario: Scenario, traces: list[Path]) -> str:
         "",
         "  From h     To h  VM",
     ]
-    for vm in outcome.vms:
+    for vm in outcome.vms[:_VMS_SHOWN]:
         where = "on-demand" if vm.zone is None else f"spot in {traces[vm.zone].stem}"
         lines.append(f"{_hours(vm.start):8.1f} {_hours(vm.end):8.1f}  {where}")
+    if len(outcome.vms) > _VMS_SHOWN:
+        lines.append(f"and {len(outcome.vms) - _VMS_SHOWN:,} more; --json lists them all")
     return "\n".join(lines)

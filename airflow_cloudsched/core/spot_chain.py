@@ -29,6 +29,9 @@ _HALF_LIFE = 300  # spells
 _MOST_SAMPLES = 20_000
 _HIGHEST_HAZARD = 0.9
 
+# Choices are made in and just after outages, when long stays are rarer than over the whole past.
+_OLD, _DISTRUST = 30, 1.5  # steps; and how many times sooner older capacity is expected to go
+
 _BANDS = len(_AGE_EDGES) + 1
 _LOWS, _HIGHS = np.array((0, *_AGE_EDGES)), np.array((*_AGE_EDGES, math.inf))
 STATES = 2 * _BANDS
@@ -86,6 +89,7 @@ class _Past:
         ages = np.sqrt((_LOWS + 1) * np.minimum(_HIGHS, 4 * _LOWS[-1]))
         prior = 0.7 / (ages + 3)
         hazards: Floats = (changes + _PRIOR_CHANGES) / (steps + _PRIOR_CHANGES / prior)
+        hazards[1, _LOWS >= _OLD] *= _DISTRUST
         return np.minimum(hazards, _HIGHEST_HAZARD)
 
     def rhythm(self, hazards: Floats) -> Floats:

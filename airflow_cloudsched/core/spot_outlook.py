@@ -41,13 +41,14 @@ class Outlook:
         step_s = changeover_s / CHANGEOVER_STEPS
         while slack_s > step_s * (_FINE_SLACK if work_s > step_s * _MOST_WORK else _MOST_SLACK):
             step_s *= 2
-        self.step_s = step_s
+        self._step_s = step_s
         work, slack = max(1, round(work_s / step_s)), math.floor(slack_s / step_s + 1e-6)
         self._refit_s = step_s * max(_REFIT_STEPS, _power_of_two(work / 2))
-        if work > _MOST_WORK:  # plan for the next part of the job, with its share of the slack
+        self._partial = work > _MOST_WORK
+        if self._partial:  # plan for the next part of the job, with its share of the slack
             slack = max(min(slack, 4 * CHANGEOVER_STEPS), slack * _MOST_WORK // work)
         self._work, self._slack = min(work, _MOST_WORK), slack
-        whole = work <= _MOST_WORK and slack_s < ample_s and step_s <= HOUR_S
+        whole = not self._partial and slack_s < ample_s and step_s <= HOUR_S
         self._end = round(end / _END_S) * _END_S % (HOURS * HOUR_S) if whole else None
 
     def with_capacity(self, age_s: float) -> Choice:
@@ -64,22 +65,29 @@ class Outlook:
         state = self._state(True, age_s)
         return self._table.leaves_on_demand(self._work, self._slack, state, working=working)
 
+    def look_again_at(self) -> float:
+        """In a job too long for one table, a choice changes little until a spell has aged."""
+        if not self._partial:
+            return self._now + self._step_s
+        changed = max((held_since(seen) for seen in self._places if seen), default=self._now)
+        return self._now + max(self._step_s, (self._now - changed) / 2)
+
     def _state(self, available: bool, age_s: float) -> int:
-        return state_of(available, age_s, self.step_s)
+        return state_of(available, age_s, self._step_s)
 
     @cached_property
     def _table(self) -> Table:
         """Fitted to the sightings before a round time, so that most calls share one table."""
         first = min((sightings[0].at for sightings in self._places if sightings), default=self._now)
-        steps = max(_REFIT_STEPS / 4, (self._now - first) / self.step_s / 2)
-        period_s = min(self._refit_s, self.step_s * _power_of_two(steps))
+        steps = max(_REFIT_STEPS / 4, (self._now - first) / self._step_s / 2)
+        period_s = min(self._refit_s, self._step_s * _power_of_two(steps))
         until = self._now // period_s * period_s
         ends = [bisect_left(seen, until, key=attrgetter("at")) for seen in self._places]
         history = tuple(
             tuple(seen[max(0, end - _FITTED) : end])
             for seen, end in zip(self._places, ends, strict=True)
         )
-        return _table_for(_History(history), self.step_s, self._ratio, self._end)
+        return _table_for(_History(history), self._step_s, self._ratio, self._end)
 
 
 @dataclass(frozen=True)

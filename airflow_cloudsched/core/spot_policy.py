@@ -80,7 +80,7 @@ def _from_nothing(course: Course, fallback: Offer) -> Stay | Move:
         if choice is Choice.ON_DEMAND or slack_s <= EPSILON_S:
             reason = f"the {show_duration(slack_s)} of slack is worth more in later outages"
             return Move(fallback, reason)
-        wake_at = min(wake_at, now + outlook.step_s)
+        wake_at = min(wake_at, outlook.look_again_at())
     why = "spot capacity is too new to trust" if seen else "no spot capacity"
     return Stay(f"{why}; {show_duration(slack_s)} of slack left", wake_at)
 
@@ -136,7 +136,7 @@ def _from_on_demand(course: Course, current: Current, fallback: Offer) -> Stay |
     outlook = _outlook(course, offers, fallback)
     if not outlook or outlook.leaves_on_demand(probe.age_s, working=current.works_from <= now):
         return Move(probe.offer, f"back to spot, with {show_duration(slack_s)} of slack")
-    return Stay("spot is not yet worth a changeover", min(probes.next_at, now + outlook.step_s))
+    return Stay("spot is not yet worth a changeover", min(probes.next_at, outlook.look_again_at()))
 
 
 def _outlook(course: Course, offers: list[Offer], fallback: Offer) -> Outlook | None:

@@ -15,6 +15,7 @@ TICK_S = 360
 MAX_SAMPLES = 5_000_000
 MAX_TICKS = 500_000  # 5.7 years
 
+_NUMBER = (int, float)
 _SHAPE = '{"metadata": {"gap_seconds": 300}, "data": [1, 1, 0]}'
 
 
@@ -27,7 +28,7 @@ def read_trace(path: Path) -> tuple[bool, ...]:
         raise BadInput(f"{path}: {error}") from None
 
 
-def _parse(document: object) -> tuple[list[bool], Fraction]:
+def _parse(document: object) -> tuple[bytes, Fraction]:
     if not isinstance(document, dict):
         raise BadInput(f"must be an object, as in {_SHAPE}")
     metadata, data = document.get("metadata"), document.get("data")
@@ -44,14 +45,14 @@ def _parse(document: object) -> tuple[list[bool], Fraction]:
     if len(data) > MAX_SAMPLES:
         raise BadInput(f"has {len(data):,} samples; the limit is {MAX_SAMPLES:,}")
     for index, count in enumerate(data):
-        if not (isinstance(count, int | float) and 0 <= count < math.inf):
+        if not (isinstance(count, _NUMBER) and 0 <= count < math.inf):
             raise BadInput(
                 f"data[{index}] is {reprlib.repr(count)}; it must be a number of VMs, 0 or more"
             )
-    return [count > 0 for count in data], Fraction(str(gap))
+    return bytes(map(bool, data)), Fraction(str(gap))
 
 
-def _resample(samples: list[bool], gap: Fraction) -> tuple[bool, ...]:
+def _resample(samples: bytes, gap: Fraction) -> tuple[bool, ...]:
     ticks = len(samples) * gap // TICK_S
     if not ticks:
         raise BadInput(f"is shorter than one tick of {TICK_S} s")
@@ -60,5 +61,5 @@ def _resample(samples: list[bool], gap: Fraction) -> tuple[bool, ...]:
     samples_in, per_ticks = (TICK_S / gap).as_integer_ratio()
     firsts = [tick * samples_in // per_ticks for tick in range(ticks)]
     if gap >= TICK_S:
-        return tuple(samples[first] for first in firsts)
-    return tuple(all(samples[first:end]) for first, end in pairwise([*firsts, len(samples)]))
+        return tuple(samples[first] > 0 for first in firsts)
+    return tuple(0 not in samples[first:end] for first, end in pairwise([*firsts, len(samples)]))

@@ -216,5 +216,5 @@ def test_the_outputs_of_a_cleared_or_removed_task_are_forgotten(ledger_url, afte
 
 
 def test_the_meter_counts_failed_jobs(sqlite_url):
-    run = FakeRun(sqlite_url, [job("a", 10), job("b", 100)], commands={"a": "1 1"}).open().finish()
+    run = FakeRun(sqlite_url, [job("a", 200), job("b", 100)], commands={"a": "1 1"}).open().finish()
     assert "1 of 2 jobs done, 1 failed" in run.log()

@@ -124,7 +124,8 @@ class LocalAirflow:
             "CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin",
             "CORE__TEST_CONNECTION": "Enabled",
             "DAG_PROCESSOR__REFRESH_INTERVAL": "10",
-            "DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{self.home}/airflow.db",
+            # SQLite's usual 5 s wait for a lock ends the scheduler on a busy machine.
+            "DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{self.home}/airflow.db?timeout=60",
             # The UI asks a log server before it reads the disk; it must not find someone else's.
             "LOGGING__TRIGGER_LOG_SERVER_PORT": str(_free_port()),
             "LOGGING__WORKER_LOG_SERVER_PORT": str(_free_port()),

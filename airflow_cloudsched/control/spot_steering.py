@@ -29,7 +29,7 @@ from airflow_cloudsched.ledger.locks import Turn
 from airflow_cloudsched.ledger.tables import AttemptRow, JobRow, PoolRow, VMRow
 from airflow_cloudsched.runners.base import Rehearsal
 
-_DRAIN_S = (10.0, 120.0)  # the least and most time for a last checkpoint before a move
+_LEAST_WAIT_S, _MOST_WAIT_S = 10.0, 120.0  # for a last checkpoint before a move
 
 
 def steer_spot(controller: Controller, turn: Turn) -> None:
@@ -90,14 +90,22 @@ def _place(
     for attempt in live:
         if attempt.vm in older and attempt.state == "running":
             attempt.state = "draining"
-            every_s = checkpoints.spot_spec(pool).checkpoint_every
-            within_s = min(max(every_s, _DRAIN_S[0]), _DRAIN_S[1])
+            within_s = _drain_s(session, pool, newest)
             runner = controller.connect(attempt.vm.site).runner
             vms.order(session, attempt.vm, runner.drain_order(attempt.id, within_s))
     if not live:
         for vm in older:
             vms.release(session, pool, vm, f"the job moves to {newest.name}", now)
         _start(controller, session, pool, job, newest, now)
+
+
+def _drain_s(session: Session, pool: PoolRow, successor: VMRow) -> float:
+    """A move to spot can wait for the job's next mark. One to on-demand is in a hurry."""
+    spec, last = checkpoints.spot_spec(pool), checkpoints.newest(session, pool.id)
+    if spec.checkpoint is None:
+        return 0.0
+    wait_s = min(spec.checkpoint_every, _MOST_WAIT_S) if successor.offer.spot else 0.0
+    return max(wait_s, _LEAST_WAIT_S) + 2 * (last.saved.upload_s if last else 0.0)
 
 
 def _start(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from itertools import groupby
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -64,4 +65,11 @@ def spot_sightings(
             place += [Sighting(gone, True), Sighting(gone, False)]
         elif vm.state in ("booting", "ready"):
             place.append(Sighting(now, not vm.revoked))
-    return {place: sorted(seen, key=lambda each: each.at) for place, seen in found.items()}
+    return {place: _turning_points(seen) for place, seen in found.items()}
+
+
+def _turning_points(sightings: list[Sighting]) -> list[Sighting]:
+    """The first and last of each run that agrees, since those between add nothing."""
+    in_order = sorted(sightings, key=lambda each: each.at)
+    runs = [list(run) for _, run in groupby(in_order, key=lambda each: each.available)]
+    return [each for run in runs for each in run[:1] + run[1:][-1:]]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from sqlalchemy.orm import Session
 
+from airflow_cloudsched.control.checkpoints import spot_spec
 from airflow_cloudsched.control.forecasts import remedy, show_spend, standing
 from airflow_cloudsched.control.phrases import moment, name_offer, pretend
 from airflow_cloudsched.control.spot_snapshot import SpotSnapshot
@@ -20,7 +21,7 @@ from airflow_cloudsched.ledger.tables import PoolRow
 
 
 def refused(pool: PoolRow, snapshot: SpotSnapshot, why: GiveUp) -> CloudschedError:
-    deadline, tightest = snapshot.job.deadline, snapshot.balances[0]
+    deadline, tightest = spot_spec(pool).finish_by, snapshot.balances[0]
     if why.lacks == "time":
         left_s = max(0.0, (deadline or 0.0) - snapshot.state.now)
         return DeadlineImpossible(
@@ -60,9 +61,9 @@ def expectation(pool: PoolRow, snapshot: SpotSnapshot) -> list[str]:
         ways = {"spot": "on spot with no revocation", "on-demand": "on-demand"}
         prices = [f"{show(costs[market])} {way}" for market, way in ways.items() if market in costs]
         lines.append(f"Expect {', and '.join(prices)}")
-    if job.deadline is not None:
-        left = show_duration(job.deadline - state.now)
-        lines.append(f"The deadline is {moment(job.deadline, state.now)}, in {left}")
+    if (deadline := spot_spec(pool).finish_by) is not None:
+        left = show_duration(deadline - state.now)
+        lines.append(f"The deadline is {moment(deadline, state.now)}, in {left}")
     if job.at_risk_s is None:
         lines.append("With no checkpoint folder, a revocation starts the job over")
     return lines
@@ -76,9 +77,9 @@ def meter(
     where = f"on {name_offer(state.current.offer)}" if state.current else "waiting"
     done = f" | {int(snapshot.done * 10) * 10}% done" if job.runtimes else ""
     rest = [waiting] if waiting else []
-    if job.deadline is not None:
-        late = state.now > job.deadline
-        gap = show_duration(abs(job.deadline - state.now))
+    if (deadline := spot_spec(pool).finish_by) is not None:
+        late = state.now > deadline
+        gap = show_duration(abs(deadline - state.now))
         rest.append(f"{gap} past the deadline" if late else f"{gap} to the deadline")
     return (
         show_spend(session, pool, snapshot.balances[0], state.now),

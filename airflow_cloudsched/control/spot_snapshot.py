@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from airflow_cloudsched.control import capacity, checkpoints
 from airflow_cloudsched.core.budget import Balance
+from airflow_cloudsched.core.pool_spec import SpotSpec
 from airflow_cloudsched.core.spot_state import Current, SpotJob, SpotState
 from airflow_cloudsched.core.work_done import Stretch, done_after, measured_runtimes
 from airflow_cloudsched.ledger import budgets
@@ -55,11 +56,12 @@ def take_spot_snapshot(
     predicted = checkpoints.predicted_runtimes(pool)
     runtimes = measured_runtimes(predicted, types, [_stretch(each, now) for each in alike])
     short = capacity.lately_short(session, pool, now)
+    changeover_s = _changeover(pool, attempts, saved)
     job = SpotJob(
         offers=tuple(each for each in pool.offers if each.spot or each not in short),
         runtimes=runtimes,
-        changeover_s=_changeover(pool, attempts, saved),
-        deadline=spec.finish_by,
+        changeover_s=changeover_s,
+        deadline=_aim(spec, predicted, changeover_s),
         at_risk_s=(
             None
             if spec.checkpoint is None
@@ -82,6 +84,15 @@ def take_spot_snapshot(
             )
     sightings = capacity.spot_sightings(session, pool, fleet, now)
     return SpotSnapshot(job, SpotState(now, done, current, sightings, balances[0].left), balances)
+
+
+def _aim(spec: SpotSpec, predicted: dict[str, float], changeover_s: float) -> float | None:
+    """Aim a little before the deadline: the policy uses all its slack, and runtimes vary."""
+    if spec.finish_by is None:
+        return None
+    runtime = min(predicted.values(), default=0.0)
+    slack_s = spec.finish_by - spec.started_at - runtime - changeover_s
+    return spec.finish_by - max(0.0, min(runtime / 20, slack_s / 4))
 
 
 def _stretch(attempt: AttemptRow, now: float) -> Stretch:

@@ -258,3 +258,9 @@ def test_crashes_and_stale_steppers_never_overspend_or_run_the_job_twice_at_once
     saboteur.finish()
     assert run.states[TASK] == "done"
     assert len(run.site.machines) == 2
+
+
+def test_a_job_a_little_longer_than_predicted_still_meets_its_deadline(sqlite_url):
+    run = FakeSpot(sqlite_url, spot={"runtime": 4000}, finish_within=5200, step_s=60, poll_s=20)
+    run.site.full_zones = {"a", "b"}
+    assert run.start("4180").end()["met_deadline"]

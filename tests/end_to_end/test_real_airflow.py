@@ -212,7 +212,7 @@ def test_the_spot_example_is_revoked_three_times_and_gives_an_unbroken_runs_byte
     assert (
         Path(report["outputs"]["spins.pbm"]).read_bytes() == (tmp_path / "spins.pbm").read_bytes()
     )
-    assert "less than on-demand" in run.log("anneal")
+    assert "Revocations: 0 real, 3 simulated" in run.log("anneal")
     assert run.leaves_no_vm()
 
 

@@ -2,6 +2,7 @@
 
 The first gives notice, the second gives none, and the third comes in the middle of an upload.
 The picture of the spins is the same, byte for byte, as from a run that is never broken.
+A job this short saves no money, since each of its four VMs is billed for a whole minute.
 """
 
 from datetime import timedelta

@@ -115,7 +115,13 @@ def deliver(
         key = protocol.file_key(attempt, name)
         transfers.upload(folder / name, key, f"output {name!r}")
         stored.append(
-            {"path": name, "key": key, "size": entry.size, "executable": entry.executable}
+            {
+                "path": name,
+                "key": key,
+                "size": entry.size,
+                "executable": entry.executable,
+                "sha256": tree.hash_file(folder / name),
+            }
         )
     return stored
 

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import json
-from pathlib import Path
 from typing import NamedTuple
 
 from . import protocol
 from .files import inside
 from .tree import BadFile
-
-_READ_BYTES = 2**20
 
 
 class Entry(NamedTuple):
@@ -36,14 +33,6 @@ def decode(data: bytes, key: str) -> list[Entry]:
         raise BadFile(str(error)) from error
     except (KeyError, TypeError, ValueError) as error:
         raise BadFile(f"{key} is not the manifest of a checkpoint") from error
-
-
-def hash_file(file: Path) -> str:
-    digest = hashlib.sha256()
-    with file.open("rb", buffering=0) as stream:
-        while block := stream.read(_READ_BYTES):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 def hash_of_blob(key: str) -> str:

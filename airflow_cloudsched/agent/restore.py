@@ -61,4 +61,4 @@ def _fetch(entry: Entry, target: Path, transfers: Transfers, pace: Pace) -> bool
     transfers.download(entry.source, target, f"the checkpoint's file {entry.path!r}")
     pace.record(target.stat().st_size, time.monotonic() - began)
     target.chmod(0o755 if entry.executable else 0o644)
-    return manifest.hash_file(target) == manifest.hash_of_blob(entry.source)
+    return tree.hash_file(target) == manifest.hash_of_blob(entry.source)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from . import manifest, protocol
+from . import manifest, protocol, tree
 from .files import Transfers
 from .listing import Item, list_folder
 from .manifest import Entry
@@ -84,7 +84,7 @@ class Series:
         hashes = {}
         for name, copy in snapshot.copies.items():
             self._check_time()
-            hashes[name] = manifest.hash_file(copy)
+            hashes[name] = tree.hash_file(copy)
         new = {digest: name for name, digest in hashes.items() if digest not in self._blobs}
         sizes = [snapshot.items[name].size for name in new.values()]
         needed_s, left_s = self.pace.measured_s(sizes), self._limit() - time.time()

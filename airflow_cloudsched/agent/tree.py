@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import hashlib
 import os
 import shutil
 import stat
@@ -71,6 +72,14 @@ def _inspect(root: Path, name: str, fence: Path | None) -> os.stat_result:
     if not os.access(path, os.R_OK):
         raise BadFile(f"{name!r} cannot be read: Permission denied")
     return status
+
+
+def hash_file(file: Path) -> str:
+    digest = hashlib.sha256()
+    with file.open("rb", buffering=0) as stream:
+        while block := stream.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def delete(root: Path) -> None:

@@ -83,8 +83,10 @@ class VM:
         return max(0.0, min(_WATCH_S, end - time.time()))
 
     def _is_idle(self) -> bool:
-        if not self._ready.is_set() or self._running or time.time() < self._held_until:
+        if not self._ready.is_set() or self._running:
             return False
+        if self._held_until:
+            return time.time() >= self._held_until
         return time.monotonic() - self._busy_at >= self._boot.idle_s
 
     def _has_lapsed(self) -> bool:

@@ -6,15 +6,13 @@ from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from airflow_cloudsched.control import events
-from airflow_cloudsched.control.controller import Controller
 from airflow_cloudsched.control.phrases import count
 from airflow_cloudsched.core.durations import show_duration
 from airflow_cloudsched.core.pool_spec import SpotSpec
 from airflow_cloudsched.core.sizes import show_size
 from airflow_cloudsched.core.work_done import Stretch, done_after
 from airflow_cloudsched.errors import BadInput
-from airflow_cloudsched.ledger.locks import lock_pool
-from airflow_cloudsched.ledger.tables import AttemptRow, CheckpointRow, JobRow, PoolRow, SiteRow
+from airflow_cloudsched.ledger.tables import AttemptRow, CheckpointRow, JobRow, PoolRow
 from airflow_cloudsched.runners.base import Checkpoint
 
 
@@ -52,6 +50,9 @@ def record(
             saved=saved,
         )
     )
+    # The agent keeps only its last two.
+    pruned = update(CheckpointRow).filter_by(attempt_id=attempt.id)
+    session.execute(pruned.where(CheckpointRow.number < number - 1).values(state="deleted"))
     attempt.checkpoints, attempt.saved_s = attempt.checkpoints + 1, saved.ran_s
     text = (
         f"Saved checkpoint {number} ({count(saved.files, 'file')}, {show_size(saved.size)});"
@@ -75,15 +76,18 @@ def to_resume(session: Session, pool: PoolRow, fingerprint: str) -> CheckpointRo
     if spec.checkpoint is None:
         return None
     own = newest(session, pool.id, None if spec.resume_changed else fingerprint)
-    if own is not None and own.state == "unfinished":
+    if own is not None and own.state == "unfinished" and _in_reach(own, pool):
         return own
     earlier = _earlier_pool(session, pool)
     return None if earlier is None else newest(session, earlier.id)
 
 
-def check_resume_from(
-    controller: Controller, session: Session, pool: PoolRow, fingerprint: str
-) -> None:
+def work_in(saved: CheckpointRow | None, fingerprint: str) -> float:
+    """What another command saved may be any part of this one's work, so it counts for none."""
+    return saved.done if saved and saved.attempt.job.fingerprint == fingerprint else 0.0
+
+
+def check_resume_from(session: Session, pool: PoolRow, fingerprint: str) -> None:
     spec, found = spot_spec(pool), to_resume(session, pool, fingerprint)
     if not spec.resume_from or (found is not None and found.pool_id == pool.id):
         return
@@ -95,10 +99,7 @@ def check_resume_from(
         )
     if session.get_one(PoolRow, found.pool_id).state == "open":
         raise BadInput(f"{whose} task {pool.name!r} is still running there")
-    if (
-        controller.connect(found.attempt.vm.site).store.url
-        != controller.connect(pool.site).store.url
-    ):
+    if not _in_reach(found, pool):
         raise BadInput(f"{whose} its checkpoint is in another connection's store")
     if found.attempt.job.fingerprint != fingerprint and not spec.resume_changed:
         raise BadInput(
@@ -113,15 +114,8 @@ def finish(session: Session, pool_id: str) -> None:
     session.execute(unfinished.values(state="finished"))
 
 
-def discard(controller: Controller, pool_id: str) -> None:
-    """The ledger forgets first, so that nobody is sent to a checkpoint that is half deleted."""
-    with controller.ledger.write() as session:
-        pool = lock_pool(session, pool_id)
-        if pool.state == "open":
-            return  # it was cleared, and is running again
-        session.execute(update(CheckpointRow).filter_by(pool_id=pool_id).values(state="deleted"))
-        site = session.get_one(SiteRow, pool.site_id)
-    controller.connect(site).store.delete(series(pool_id))
+def _in_reach(saved: CheckpointRow, pool: PoolRow) -> bool:
+    return saved.attempt.vm.site.store == pool.site.store
 
 
 def _earlier_pool(session: Session, pool: PoolRow) -> PoolRow | None:

@@ -36,15 +36,24 @@ def local_site(conn_id: str, settings: LocalSettings) -> SiteRow:
     plain = _LOCAL.dump_python(settings, mode="json")
     digest = hashlib.sha256(json.dumps([conn_id, "local", plain], sort_keys=True).encode())
     return SiteRow(
-        id=digest.hexdigest()[:16], conn_id=conn_id, kind="local", pretend=True, settings=plain
+        id=digest.hexdigest()[:16],
+        conn_id=conn_id,
+        kind="local",
+        pretend=True,
+        store=_local_store(settings).url,
+        settings=plain,
     )
+
+
+def _local_store(settings: LocalSettings) -> FolderStore:
+    return FolderStore(Path(settings.folder) / "store")
 
 
 def connect(row: SiteRow) -> Site:
     if row.kind != "local":
         raise BadInput(f"this release cannot reach a site of kind {row.kind!r}; upgrade this host")
     settings = _LOCAL.validate_python(row.settings)
-    store = FolderStore(Path(settings.folder) / "store")
+    store = _local_store(settings)
     return Site(LocalCloud(settings, store), store, AgentRunner(store))
 
 

@@ -113,12 +113,13 @@ def _spent(session: Session, pool: PoolRow, now: float) -> Money:
 
 
 def standing(balance: Balance) -> str:
-    return f"{balance.label} has {show(max(0, balance.left))} left"
+    held = f", and other spot tasks hold {show(balance.promised)}" if balance.promised else ""
+    return f"{balance.label} has {show(max(0, balance.left))} left{held}"
 
 
 def remedy(balance: Balance, needed: Money) -> str:
     # The least cost is a floor: it leaves nothing for a slow scheduler or a slow job.
-    enough = show(balance.spent + needed + needed // 4, up=True)
+    enough = show(balance.spent + balance.promised + needed + needed // 4, up=True)
     if balance.budget is None:
         return f"Raise max_cost to about {enough}"
     wait = balance.per != "total" and needed <= balance.limit

@@ -71,7 +71,7 @@ def time_out(job: JobRow, now: float) -> None:
 def lose(session: Session, pool: PoolRow, attempt: AttemptRow, now: float) -> None:
     """Queue the job again, since the fault was its VM's."""
     job, vm = attempt.job, attempt.vm
-    attempt.state = "moved" if attempt.state == "draining" else "lost"
+    attempt.state = "moved" if attempt.state == "draining" and attempt.result else "lost"
     ended = attempt.result.ended if attempt.result else min(now, vm.ended_at or vm.paid_until)
     attempt.ended_at = max(attempt.started_at, ended)
     if not job.active:
@@ -107,8 +107,12 @@ def finish(
     attempt.state, attempt.ended_at = "ended", result.ended
     if not job.active:
         return
-    if result.bad_checkpoint and (damaged := checkpoints.to_resume(session, pool, job.fingerprint)):
-        damaged.state = "deleted"  # so that a retry starts from the one before
+    damaged = result.bad_checkpoint and checkpoints.to_resume(session, pool, job.fingerprint)
+    if damaged and damaged.pool_id == pool.id:
+        damaged.state, job.state = "deleted", "queued"
+        text = f"Giving up checkpoint {damaged.number}, for an older one or none: {result.detail}"
+        events.warn(session, pool, now, text)
+        return
     if result.outcome != "ok":
         kind = _FAILURES.get(result.outcome, JobFailed)
         fail(job, now, kind(f"job {label(job)!r} on {attempt.vm.name}: {result.detail}"))
@@ -162,6 +166,7 @@ def _keep_outputs(session: Session, attempt: AttemptRow, result: Result) -> None
             key=file.key,
             size=file.size,
             executable=file.executable,
+            sha256=file.sha256,
         )
         for name, file in files.items()
     )

@@ -149,6 +149,7 @@ def find_or_create(
         conn_id=site.conn_id,
         kind=site.kind,
         pretend=site.pretend,
+        store=site.store,
         settings=site.settings,
     )
     insert_if_absent(

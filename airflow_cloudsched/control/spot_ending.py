@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 from airflow_cloudsched.control import checkpoints, events, jobs, vms
 from airflow_cloudsched.control.controller import Controller
 from airflow_cloudsched.control.phrases import moment
-from airflow_cloudsched.ledger import charges
+from airflow_cloudsched.ledger import budgets, charges
 from airflow_cloudsched.ledger.tables import AttemptRow, JobRow, PoolRow
 
 _LAST_SAVE_S = 60.0  # for a job that has timed out
@@ -33,7 +33,10 @@ def _keep(
     controller: Controller, session: Session, pool: PoolRow, attempt: AttemptRow, now: float
 ) -> None:
     vm, keep_s = attempt.vm, checkpoints.spot_spec(pool).keep_vm_s or 0.0
-    paid = charges.reserve(session, vm, now + keep_s + vm.offer.stop_s, now)
+    free = min(balance.free for balance in budgets.balances(session, pool, now))
+    affordable = vm.paid_until + max(0.0, vm.offer.seconds_for(max(0, free)) - 1)
+    charges.reserve(session, vm, min(now + keep_s + vm.offer.stop_s, affordable), now)
+    paid = vm.lease_end >= now + keep_s - 1
     vm.state, vm.end_kind, vm.end_reason = "kept", "released", "it was kept for debugging"
     vm.kept_until = min(now + keep_s, vm.lease_end)
     runner = controller.connect(vm.site).runner

@@ -18,9 +18,11 @@ from airflow_cloudsched.control.opening import (
 )
 from airflow_cloudsched.control.pool_step import step
 from airflow_cloudsched.control.spot_snapshot import take_spot_snapshot
+from airflow_cloudsched.control.spot_steering import hold_reserve
 from airflow_cloudsched.control.submission import JobRequest, enqueue, fingerprint, prepare
 from airflow_cloudsched.core.pool_spec import SpotSpec
 from airflow_cloudsched.core.spot_policy import refusal
+from airflow_cloudsched.ledger import budgets
 from airflow_cloudsched.ledger.locks import lock_pool
 from airflow_cloudsched.ledger.tables import PoolRow
 from airflow_cloudsched.runners.base import Checkpointing, JobSpec
@@ -46,7 +48,7 @@ def start_spot(controller: Controller, request: PoolRequest, job: JobRequest) ->
         spec = _with_checkpointing(prepare(controller, pool_id, job), pool_id, spot)
         with controller.ledger.write() as session:
             pool, now = lock_pool(session, pool_id), controller.clock()
-            _check(controller, session, pool, fingerprint(spec), now)
+            _check(session, pool, fingerprint(spec), now)
             return pool_id, enqueue(session, pool, job, spec, now)
     except Exception:
         close(controller, pool_id, "its task failed to start")
@@ -83,11 +85,15 @@ def _with_checkpointing(spec: JobSpec, pool_id: str, spot: SpotSpec) -> JobSpec:
     return replace(spec, checkpointing=saving)
 
 
-def _check(controller: Controller, session: Session, pool: PoolRow, mark: str, now: float) -> None:
-    checkpoints.check_resume_from(controller, session, pool, mark)
+def _check(session: Session, pool: PoolRow, mark: str, now: float) -> None:
+    checkpoints.check_resume_from(session, pool, mark)
+    budgets.lock(session, pool.budget_id)
     snapshot = take_spot_snapshot(session, pool, mark, now)
-    if why := refusal(snapshot.job, snapshot.state):
+    # A retry goes on even if it is late by now, as it would have without the failure.
+    is_retry = checkpoints.spot_spec(pool).started_at < pool.opened_at
+    if not is_retry and (why := refusal(snapshot.job, snapshot.state)):
         raise spot_forecasts.refused(pool, snapshot, why)
+    hold_reserve(session, pool, snapshot)
     for line in spot_forecasts.expectation(pool, snapshot):
         events.note(session, pool, now, "plan", line)
     saved, newest = checkpoints.to_resume(session, pool, mark), checkpoints.newest(session, pool.id)
@@ -97,6 +103,6 @@ def _check(controller: Controller, session: Session, pool: PoolRow, mark: str, n
     elif newest is not None and newest.state == "unfinished":
         text = (
             f"Starting over: checkpoint {newest.number} was saved under another command, code or"
-            " input files. To go on from it all the same, set resume_changed=True."
+            " input files (resume_changed=True goes on from it all the same), or in another store."
         )
         events.warn(session, pool, now, text)

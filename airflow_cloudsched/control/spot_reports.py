@@ -16,7 +16,7 @@ from airflow_cloudsched.control.spot_snapshot import attempts_of, fleet_of
 from airflow_cloudsched.core.durations import show_duration
 from airflow_cloudsched.core.money import Money, show, to_usd
 from airflow_cloudsched.ledger import budgets
-from airflow_cloudsched.ledger.tables import AttemptRow, ChargeRow, PoolRow, VMRow
+from airflow_cloudsched.ledger.tables import AttemptRow, ChargeRow, JobRow, PoolRow, VMRow
 
 _VM_ENDS = {"rehearsed": "revoked (simulated)", "released": "cancelled", None: "lost"}
 _OUTCOMES = {"ok": "finished", "missing_output": "failed"}
@@ -32,9 +32,11 @@ def spot_report(controller: Controller, pool_id: str) -> Report:
         costs = {vm.id: _cost(session, vm, now) for vm in fleet}
         last = {each.vm_id: each for each in attempts}
         rows = [_row(vm, last.get(vm.id), costs[vm.id], now) for vm in fleet]
-        cost, on_demand = sum(costs.values()), _on_demand_cost(pool, attempts, now)
-        ended = attempts[-1].job.ended_at if attempts else None
-        ended = ended or pool.closed_at or now
+        cost = sum(costs.values())
+        tries = select(JobRow).filter_by(pool_id=pool_id).order_by(JobRow.submitted_at.desc())
+        job = session.scalar(tries.limit(1))
+        done, ended = job is not None and job.state == "done", (job and job.ended_at) or now
+        on_demand = _on_demand_cost(pool, attempts, now) if done else None
         refusals = select(func.count()).select_from(VMRow).filter_by(pool_id=pool_id)
         saved = checkpoints.newest(session, pool_id)
         kept = next((vm for vm in fleet if vm.state == "kept"), None)
@@ -48,7 +50,7 @@ def spot_report(controller: Controller, pool_id: str) -> Report:
             "on_demand_vms": sum(not vm.offer.spot for vm in fleet),
             "elapsed_s": ended - spec.started_at,
             "deadline": _iso(spec.finish_by),
-            "met_deadline": None if spec.finish_by is None else ended <= spec.finish_by,
+            "met_deadline": None if spec.finish_by is None else done and ended <= spec.finish_by,
             "work_lost_s": sum(_lost_s(each, now) for each in attempts),
             "cost_usd": to_usd(cost),
             "on_demand_usd": None if on_demand is None else to_usd(on_demand),
@@ -131,8 +133,9 @@ def _summary(
     spec = checkpoints.spot_spec(pool)
     took = f"Took {show_duration(values['elapsed_s'])}"
     if spec.finish_by is not None:
+        late = values["elapsed_s"] > spec.finish_by - spec.started_at
         allowed = show_duration(spec.finish_by - spec.started_at)
-        took += f" of the {allowed} allowed{'' if values['met_deadline'] else ', and was late'}"
+        took += f" of the {allowed} allowed{', and was late' if late else ''}"
     used = f"{count(values['spot_vms'], 'spot VM')} and {values['on_demand_vms']} on-demand"
     limit = "" if pool.max_cost is None else f" of {show(pool.max_cost)}"
     saving = ""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -12,9 +12,17 @@ from airflow_cloudsched.control import capacity, checkpoints
 from airflow_cloudsched.core.budget import Balance
 from airflow_cloudsched.core.pool_spec import SpotSpec
 from airflow_cloudsched.core.spot_state import Current, SpotJob, SpotState
-from airflow_cloudsched.core.work_done import Stretch, done_after, measured_runtimes
+from airflow_cloudsched.core.work_done import (
+    AFTER_OUTRUNNING,
+    Stretch,
+    done_after,
+    measured_runtimes,
+    outran,
+)
 from airflow_cloudsched.ledger import budgets
 from airflow_cloudsched.ledger.tables import AttemptRow, CheckpointRow, PoolRow, VMRow
+
+_UNMEASURED_START_S = 600.0  # for an init script and inputs, until a start has been timed
 
 
 @dataclass(frozen=True)
@@ -22,10 +30,7 @@ class SpotSnapshot:
     job: SpotJob
     state: SpotState
     balances: Sequence[Balance]  # the tightest first
-
-    @property
-    def done(self) -> float:
-        return self.state.current.done if self.state.current else self.state.saved
+    done: float  # for the meter; the policy may be told less
 
 
 def attempts_of(session: Session, pool: PoolRow) -> list[AttemptRow]:
@@ -54,14 +59,18 @@ def take_spot_snapshot(
     ]
     types = sorted({offer.instance_type for offer in pool.offers})
     predicted = checkpoints.predicted_runtimes(pool)
-    runtimes = measured_runtimes(predicted, types, [_stretch(each, now) for each in alike])
+    # Nobody knows how far along another command's checkpoint was, so it shows no pace.
+    paced = [_stretch(each, now) for each in alike if each.started_from or not each.restored]
+    runtimes = measured_runtimes(predicted, types, paced)
     short = capacity.lately_short(session, pool, now)
     changeover_s = _changeover(pool, attempts, saved)
     job = SpotJob(
         offers=tuple(each for each in pool.offers if each.spot or each not in short),
         runtimes=runtimes,
         changeover_s=changeover_s,
-        deadline=_aim(spec, predicted, changeover_s),
+        deadline=_aim(
+            spec, predicted, changeover_s, measured=any(a.command_started for a in attempts)
+        ),
         at_risk_s=(
             None
             if spec.checkpoint is None
@@ -69,30 +78,34 @@ def take_spot_snapshot(
         ),
         reaction_s=3 * pool.spec.poll_s + 2,
     )
-    balances = budgets.balances(session, pool, now)
-    done = saved.done if saved else 0.0
+    balances = sorted(budgets.balances(session, pool, now), key=lambda b: b.left - b.promised)
+    done = kept = checkpoints.work_in(saved, fingerprint)
     current = None
     if vm := next((vm for vm in reversed(fleet) if vm.serving and not vm.revoked), None):
-        current = Current(
-            vm.offer, vm.requested_at, max(now, vm.requested_at + job.changeover_s), done
-        )
+        works_from = max(now, vm.requested_at + changeover_s)
         running = [each for each in attempts if each.vm_id == vm.id and each.ended_at is None]
         if running and running[-1].command_started is not None:
-            so_far = done_after(_stretch(running[-1], now), runtimes)
-            current = Current(
-                vm.offer, vm.requested_at, running[-1].command_started, max(done, so_far)
-            )
+            works_from = running[-1].command_started
+            done = max(kept, done_after(_stretch(running[-1], now), runtimes))
+        current = Current(vm.offer, vm.requested_at, works_from, done)
+    if outran(done) and not any(each.progress is not None for each in alike):
+        kept = min(kept, AFTER_OUTRUNNING)
+        current = current and replace(current, done=AFTER_OUTRUNNING)
     sightings = capacity.spot_sightings(session, pool, fleet, now)
-    return SpotSnapshot(job, SpotState(now, done, current, sightings, balances[0].left), balances)
+    state = SpotState(now, kept, current, sightings, balances[0].left - balances[0].promised)
+    return SpotSnapshot(job, state, balances, done)
 
 
-def _aim(spec: SpotSpec, predicted: dict[str, float], changeover_s: float) -> float | None:
-    """Aim a little before the deadline: the policy uses all its slack, and runtimes vary."""
+def _aim(
+    spec: SpotSpec, predicted: dict[str, float], changeover_s: float, *, measured: bool
+) -> float | None:
+    """Aim before the deadline: the policy uses all its slack, and runtimes and starts vary."""
     if spec.finish_by is None:
         return None
     runtime = min(predicted.values(), default=0.0)
     slack_s = spec.finish_by - spec.started_at - runtime - changeover_s
-    return spec.finish_by - max(0.0, min(runtime / 20, slack_s / 4))
+    margin_s = runtime / 20 + (changeover_s if measured else _UNMEASURED_START_S)
+    return spec.finish_by - max(0.0, min(margin_s, slack_s / 4))
 
 
 def _stretch(attempt: AttemptRow, now: float) -> Stretch:

@@ -2,34 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from airflow_cloudsched.control import checkpoints, events, jobs, spot_forecasts, vms
+from airflow_cloudsched.control import checkpoints, events, spot_forecasts, vms
 from airflow_cloudsched.control.closing import MAX_BOOT_FAILURES, stop, stop_unless_working
 from airflow_cloudsched.control.controller import Controller
 from airflow_cloudsched.control.spot_ending import wind_up
+from airflow_cloudsched.control.spot_placement import place_job
 from airflow_cloudsched.control.spot_snapshot import (
     SpotSnapshot,
-    attempts_of,
     fleet_of,
     take_spot_snapshot,
 )
 from airflow_cloudsched.core.leases import Leases
 from airflow_cloudsched.core.pool_state import VM, PoolRules, PoolState
-from airflow_cloudsched.core.rehearsals import next_revocation
 from airflow_cloudsched.core.spot_policy import next_move, on_demand_reserve
 from airflow_cloudsched.core.spot_state import GiveUp, Move, Stay
 from airflow_cloudsched.core.workflow import Workflow
 from airflow_cloudsched.errors import TooManyRevocations
 from airflow_cloudsched.ledger import budgets
 from airflow_cloudsched.ledger.locks import Turn
-from airflow_cloudsched.ledger.tables import AttemptRow, JobRow, PoolRow, VMRow
-from airflow_cloudsched.runners.base import Rehearsal
-
-_LEAST_WAIT_S, _MOST_WAIT_S = 10.0, 120.0  # for a last checkpoint before a move
+from airflow_cloudsched.ledger.tables import JobRow, PoolRow, VMRow
 
 
 def steer_spot(controller: Controller, turn: Turn) -> None:
@@ -55,13 +49,13 @@ def steer_spot(controller: Controller, turn: Turn) -> None:
 def _go_on(
     controller: Controller, session: Session, pool: PoolRow, job: JobRow, now: float
 ) -> None:
-    _place(controller, session, pool, job, now)
+    place_job(controller, session, pool, job, now)
     snapshot = take_spot_snapshot(session, pool, job.fingerprint, now)
     fleet = [vm for vm in vms.not_gone(session, pool.id) if vm.serving]
     move: Stay | Move | GiveUp = Stay("", now)
     # A move that has begun is seen through.
     if sum(not vm.revoked for vm in fleet) < 2 and pool.boot_failures < MAX_BOOT_FAILURES:
-        move = next_move(snapshot.job, snapshot.state)
+        move = _next_move(pool, snapshot)
     if isinstance(move, GiveUp) and not vms.not_gone(session, pool.id):
         stop(session, pool, now, spot_forecasts.exhausted(pool, snapshot, move))
         return
@@ -69,74 +63,33 @@ def _go_on(
         waiting = move.reason if isinstance(move, Stay) and not fleet else ""
         events.meter(session, pool, now, *spot_forecasts.meter(session, pool, snapshot, waiting))
     _lease(controller, session, pool, snapshot, fleet, move if isinstance(move, Move) else None)
+    hold_reserve(session, pool, snapshot)
+
+
+def hold_reserve(session: Session, pool: PoolRow, snapshot: SpotSnapshot) -> None:
+    """It lapses like a lease, so that a run that has died does not keep the money."""
     if pool.budget_id is not None and snapshot.job.deadline is not None:
-        reserve = on_demand_reserve(snapshot.job, snapshot.state)
-        # It lapses like a lease, so that a run that has died does not keep the money.
+        now, reserve = snapshot.state.now, on_demand_reserve(snapshot.job, snapshot.state)
         budgets.hold(session, pool, reserve, now + pool.spec.lease_s, now)
 
 
-def _place(
-    controller: Controller, session: Session, pool: PoolRow, job: JobRow, now: float
-) -> None:
-    """The newest VM takes the job once it is ready, and the one before it has let go."""
-    live = jobs.live_attempts(session, pool.id)
-    for attempt in live:
-        if attempt.job_id != job.id and attempt.vm.serving:
-            vms.release(session, pool, attempt.vm, "its task was cleared", now)
-    fleet = [vm for vm in vms.not_gone(session, pool.id) if vm.serving and not vm.revoked]
-    if not fleet or fleet[-1].state != "ready":
-        return
-    *older, newest = fleet
-    for attempt in live:
-        if attempt.vm in older and attempt.state == "running":
-            attempt.state = "draining"
-            within_s = _drain_s(session, pool, newest)
-            runner = controller.connect(attempt.vm.site).runner
-            vms.order(session, attempt.vm, runner.drain_order(attempt.id, within_s))
-    if not live:
-        for vm in older:
-            vms.release(session, pool, vm, f"the job moves to {newest.name}", now)
-        _start(controller, session, pool, job, newest, now)
+def _next_move(pool: PoolRow, snapshot: SpotSnapshot) -> Stay | Move | GiveUp:
+    """The policy's move, where it can be carried out and throws nothing away."""
+    job, state = snapshot.job, snapshot.state
+    if state.current is not None and job.at_risk_s is None:
+        return Stay("with no checkpoint, a move would start the job over", state.now)
+    move, left = next_move(job, state), min(balance.left for balance in snapshot.balances)
+    if isinstance(move, GiveUp) and left > state.money_left:
+        return Stay("other spot tasks hold the budget's money", state.now)
+    if isinstance(move, Move) and state.current is None:
+        least = move.offer.bill(_rules(pool, snapshot).shortest_lease_s(move.offer))
+        if least > left:
+            return GiveUp("money", 0.0, least)
+    return move
 
 
-def _drain_s(session: Session, pool: PoolRow, successor: VMRow) -> float:
-    """A move to spot can wait for the job's next mark. One to on-demand is in a hurry."""
-    spec, last = checkpoints.spot_spec(pool), checkpoints.newest(session, pool.id)
-    if spec.checkpoint is None:
-        return 0.0
-    wait_s = min(spec.checkpoint_every, _MOST_WAIT_S) if successor.offer.spot else 0.0
-    return max(wait_s, _LEAST_WAIT_S) + 2 * (last.saved.upload_s if last else 0.0)
-
-
-def _start(
-    controller: Controller, session: Session, pool: PoolRow, job: JobRow, vm: VMRow, now: float
-) -> None:
-    saved, spec = checkpoints.to_resume(session, pool, job.fingerprint), job.spec
-    if saved is not None and spec.checkpointing is not None:
-        spec = replace(
-            spec, checkpointing=replace(spec.checkpointing, restore=saved.saved.manifest)
-        )
-    if vm.offer.spot:
-        spec = replace(spec, rehearsal=_rehearsal(session, pool, now))
-    attempt = jobs.assign(session, controller.connect(vm.site).runner, job, vm, spec, now)
-    if saved is not None:
-        attempt.started_from, attempt.restored = saved.done, saved.number
-
-
-def _rehearsal(session: Session, pool: PoolRow, now: float) -> Rehearsal | None:
-    spec = checkpoints.spot_spec(pool)
-    on_spot: list[AttemptRow] = [
-        each
-        for each in attempts_of(session, pool)
-        if each.vm.offer.spot and each.started_at >= spec.started_at
-    ]
-    played = sum(
-        each.vm.end_kind == "rehearsed" or (each.vm.serving and each.vm.revoked) for each in on_spot
-    )
-    found = next_revocation(spec.rehearsals, played, sum(each.ran_s(now) for each in on_spot))
-    if found is None:
-        return None
-    return Rehearsal(found.after.total_seconds(), found.notice.total_seconds(), found.during_upload)
+def _rules(pool: PoolRow, snapshot: SpotSnapshot) -> PoolRules:
+    return PoolRules(pool.offers, 2, lease_s=pool.spec.lease_s, reaction_s=snapshot.job.reaction_s)
 
 
 def _too_many_revocations(
@@ -166,7 +119,7 @@ def _lease(
     held = [VM(vm.id, vm.offer, vm.requested_at, True, vm.paid_until) for vm in fleet]
     leases = Leases(
         PoolState(now, Workflow(()), {}, {}, (), held, left, free),
-        PoolRules(pool.offers, 2, lease_s=pool.spec.lease_s, reaction_s=snapshot.job.reaction_s),
+        _rules(pool, snapshot),
         held,
         move.offer.per_hour if move else 0,
     )

@@ -64,8 +64,8 @@ def prepare(controller: Controller, pool_id: str, request: JobRequest) -> JobSpe
 
 
 def fingerprint(spec: JobSpec) -> str:
-    """The keys of code and of files from the host are hashes of their content."""
-    return _digest(spec.command, spec.code, [(file.path, file.key) for file in spec.inputs])
+    """By content: the key of a code folder is its hash."""
+    return _digest(spec.command, spec.code, [(file.path, file.sha256) for file in spec.inputs])
 
 
 def enqueue(session: Session, pool: PoolRow, request: JobRequest, spec: JobSpec, now: float) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import stat
 import tempfile
@@ -72,12 +71,12 @@ def _from_host(store: Store, ref: FileRef) -> Iterator[StoredFile]:
         for entry in tree.walk(top.parent, top.name, confined=False):
             if entry.is_folder:
                 continue
-            with (top.parent / entry.name).open("rb") as content:
-                key = f"inputs/{hashlib.file_digest(content, 'sha256').hexdigest()}"
+            sha256 = tree.hash_file(top.parent / entry.name)
+            key = f"inputs/{sha256}"
             if not store.exists(key):
                 store.upload(top.parent / entry.name, key)
             path = rebase(entry.name, top.name, ref.path) or ref.path
-            yield StoredFile(path, key, entry.size, entry.executable)
+            yield StoredFile(path, key, entry.size, entry.executable, sha256)
     except (tree.BadFile, OSError) as error:
         raise JobFailed(f"the input {ref.location!r} could not be sent: {error}") from error
 
@@ -113,7 +112,7 @@ def _from_run(
                 stores[row.site].download(row.key, Path(folder, "file"))
                 store.upload(Path(folder, "file"), row.key)
         path = rebase(row.name, name, ref.path) or ref.path
-        yield StoredFile(path, row.key, row.size, row.executable)
+        yield StoredFile(path, row.key, row.size, row.executable, row.sha256)
 
 
 def _declared(controller: Controller, pool: PoolRow, ref: FileRef) -> bool:

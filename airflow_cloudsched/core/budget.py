@@ -85,6 +85,7 @@ class Balance:
     reserved: Money
     budget: str | None = None  # None for a pool's max_cost
     per: Period = "total"
+    promised: Money = 0  # to other runs' spot tasks, so that they can finish on-demand
 
     @property
     def left(self) -> Money:

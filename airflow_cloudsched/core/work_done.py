@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 _NEARLY = 0.999  # a job that still runs is never done, whatever the prediction said
+AFTER_OUTRUNNING = 0.5  # a job past its prediction is planned for as if half were left
 _ENOUGH_TO_MEASURE = 0.05
 
 
@@ -25,6 +26,10 @@ def done_after(stretch: Stretch, runtimes: Mapping[str, float]) -> float:
         return min(_NEARLY, stretch.progress)
     runtime = runtimes.get(stretch.instance_type)
     return min(_NEARLY, stretch.started_from + (stretch.ran_s / runtime if runtime else 0.0))
+
+
+def outran(done: float) -> bool:
+    return done >= _NEARLY
 
 
 def measured_runtimes(

@@ -20,6 +20,11 @@ def lease_s() -> float:
     return _seconds("lease_seconds", max(30.0, 20 * poll_s()), 86_400)
 
 
+def worker_exit_s() -> float:
+    """How late the scheduler may hear of a worker's exit: a heartbeat's pause, and a busy loop."""
+    return conf.getint("workers", "min_heartbeat_interval", fallback=5) + 4.0
+
+
 def _seconds(option: str, least: float, most: float) -> float:
     try:
         if least <= (value := float(text(option))) <= most:

@@ -23,7 +23,8 @@ class Cap:
     per: Period
     charges: ColumnElement[bool]
     budget: str | None = None
-    held: Money = 0  # by other pools
+    held: Money = 0  # by other pools, beyond their leases
+    promised: Money = 0  # to them, with those leases
 
     def within(self, at: float) -> ColumnElement[bool]:
         start, end = window(self.per, at)
@@ -67,13 +68,21 @@ def caps(session: Session, pool: PoolRow, budget_id: int | None, now: float) -> 
     if budget_id is None:
         return
     name = session.get_one(BudgetRow, budget_id).name
-    others = select(func.sum(PoolRow.held)).filter_by(budget_id=budget_id, state="open")
-    held = int(session.scalar(others.where(PoolRow.id != pool.id, PoolRow.held_until > now)) or 0)
+    holders = select(PoolRow.id, PoolRow.held).filter_by(budget_id=budget_id, state="open")
+    others = session.execute(holders.where(PoolRow.id != pool.id, PoolRow.held_until > now)).all()
+    promised = sum(held for _, held in others)
+    # A holder's own leases are part of its hold, so a refunded one goes back into it.
+    held = sum(
+        max(0, amount - spent_and_reserved(session, ChargeRow.pool_id == other, now)[1])
+        for other, amount in others
+    )
     lowest = {limit.per: limit for limit in reversed(limits(session, budget_id))}
     for limit in lowest.values():
         whose = "" if limit.dag_id == pool.dag_id else f", set by DAG {limit.dag_id!r}"
         label = f"budget {name!r} ({show_limit(limit.amount, limit.per)}{whose})"
-        yield Cap(label, limit.amount, limit.per, ChargeRow.budget_id == budget_id, name, held)
+        yield Cap(
+            label, limit.amount, limit.per, ChargeRow.budget_id == budget_id, name, held, promised
+        )
 
 
 def committed(session: Session, charges: ColumnElement[bool]) -> Money:
@@ -101,7 +110,9 @@ def balances(session: Session, pool: PoolRow, now: float) -> list[Balance]:
     for cap in caps(session, pool, pool.budget_id, now):
         spent, reserved = spent_and_reserved(session, cap.within(now), now)
         found.append(
-            Balance(cap.label, cap.amount, spent, reserved + cap.held, cap.budget, cap.per)
+            Balance(
+                cap.label, cap.amount, spent, reserved + cap.held, cap.budget, cap.per, cap.promised
+            )
         )
     return sorted(found, key=lambda balance: balance.left)
 
@@ -113,8 +124,7 @@ def lock(session: Session, budget_id: int | None) -> None:
 
 
 def hold(session: Session, pool: PoolRow, amount: Money, until: float, now: float) -> None:
-    """Keep `amount`, counting the pool's own leases, from other pools; or as much as is free."""
+    """Keep `amount` from other pools, or as much as has not been promised to them."""
     lock(session, pool.budget_id)
-    leased = spent_and_reserved(session, ChargeRow.pool_id == pool.id, now)[1]
-    free = min(balance.free for balance in balances(session, pool, now))
-    pool.held, pool.held_until = max(0, min(amount - leased, free)), until
+    open_to_us = min(balance.left - balance.promised for balance in balances(session, pool, now))
+    pool.held, pool.held_until = max(0, min(amount, open_to_us)), until

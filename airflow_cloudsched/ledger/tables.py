@@ -112,6 +112,7 @@ class SiteRow(Row):
     conn_id: Mapped[str]
     kind: Mapped[str]
     pretend: Mapped[bool]
+    store: Mapped[str]  # its URL
     settings: Mapped[dict[str, Any]]
 
 
@@ -312,6 +313,7 @@ class AttemptRow(Row):
     restored: Mapped[int | None]  # that checkpoint's number
     checkpoints: Mapped[int] = mapped_column(default=0)
     saved_s: Mapped[float] = mapped_column(default=0.0)  # its running time that they hold
+    drained_by: Mapped[float | None]
     logged: Mapped[int] = mapped_column(default=0)  # see control.job_log
 
     job: Mapped[JobRow] = relationship(back_populates="attempts")
@@ -352,5 +354,6 @@ class FileRow(Row):
     key: Mapped[str]
     size: Mapped[int] = mapped_column(BigInteger)
     executable: Mapped[bool]
+    sha256: Mapped[str]
 
     site: Mapped[SiteRow] = relationship()

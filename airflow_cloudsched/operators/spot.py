@@ -141,7 +141,7 @@ class SpotOperator(JobOperator):
         )
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
-        from airflow_cloudsched.control import checkpoints
+        from airflow_cloudsched.control.checkpoint_pruning import prune
         from airflow_cloudsched.control.spot_reports import spot_report
         from airflow_cloudsched.hooks.ledger import checked_controller
 
@@ -150,8 +150,8 @@ class SpotOperator(JobOperator):
             outputs = {}
             if not event.get("failure"):
                 outputs = self._fetch_outputs(controller, event["job_id"])
-                if not self.keep_checkpoint:
-                    checkpoints.discard(controller, event["pool_id"])
+            keep = self.keep_checkpoint or bool(event.get("failure"))
+            prune(controller, event["pool_id"], keep_newest=keep)
             values, lines = spot_report(controller, event["pool_id"])
             for line in lines:
                 self.log.info("%s", line)

@@ -15,6 +15,7 @@ class StoredFile:
     key: str
     size: int
     executable: bool = False
+    sha256: str = ""
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ class Runner(Protocol):
     """A call that cannot reach the store raises `OSError`."""
 
     def lease_order(self, until: float, *, hold: bool = False) -> Order:
-        """With `hold`, the VM stays until then even if it is idle."""
+        """With `hold`, an idle VM stays until then and no longer, whatever its lease."""
 
     def run_order(self, attempt: str, job: JobSpec) -> Order: ...
 

@@ -15,7 +15,7 @@ from airflow_cloudsched.control.pool_step import step, synchronise
 from airflow_cloudsched.errors import BadInput, LedgerMismatch
 from airflow_cloudsched.hooks import settings
 from airflow_cloudsched.hooks.ledger import checked_controller
-from airflow_cloudsched.hooks.task_states import ask_airflow
+from airflow_cloudsched.hooks.task_states import ask_airflow, is_serial
 
 _PATIENCE_S = 900.0  # for a ledger or a store that is down
 _RETRY_S = 5.0
@@ -44,7 +44,10 @@ class SteppingTrigger(BaseTrigger):
         """The event's payload, or None to go on waiting."""
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
+        not_before = time.monotonic() + (0 if is_serial() else settings.worker_exit_s())
         payload = await self._wait()
+        # Airflow fails a task that resumes before it has heard that the deferring worker exited.
+        await asyncio.sleep(max(0.0, not_before - time.monotonic()))
         # dag.test() drops the keyword arguments of defer(), so the event carries the ids.
         yield TriggerEvent({**self.arguments(), **payload})
 

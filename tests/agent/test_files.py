@@ -1,5 +1,6 @@
 import io
 import tarfile
+from dataclasses import replace
 
 import pytest
 
@@ -42,7 +43,7 @@ def test_one_jobs_outputs_are_anothers_inputs(agent):
         "ln -s d/sub/x link",
         outputs=("d/", "e", "./a b", "d/sub/x", "empty/", "link"),
     )
-    assert made.outputs == (
+    assert tuple(replace(file, sha256="") for file in made.outputs) == (
         StoredFile("d/sub/x", "attempts/a/files/d/sub/x", 8, executable=True),
         StoredFile("e/y", "attempts/a/files/e/y", 0),
         StoredFile("a b", "attempts/a/files/a b", 0),

@@ -166,12 +166,13 @@ def test_progress_is_in_the_heartbeat_and_junk_is_ignored(rig):
     rig.until(lambda: not rig.runner.heartbeat("vm").jobs)
 
 
-def test_a_held_vm_stays_idle_with_the_folder_of_its_failed_job(rig):
+@pytest.mark.parametrize("idle_s", [0.5, 6000])
+def test_a_held_vm_keeps_its_failed_jobs_folder_until_the_hold_ends_and_no_longer(rig, idle_s):
     until = time.time() + 2
-    rig.send(rig.runner.lease_order(until, hold=True))
     rig.submit("touch clue; exit 1", keep_folder_on_failure=True)
     rig.submit("true", "b", keep_folder_on_failure=True)
-    heartbeat = rig.start(idle_s=0.5).ended()
+    rig.send(rig.runner.lease_order(until, hold=True))
+    heartbeat = rig.start(idle_s=idle_s).ended()
     assert (heartbeat.ended, heartbeat.at >= until) == ("idle", True)
     assert Path(rig.result().kept_folder, "clue").exists()
     assert rig.result("b").kept_folder is None

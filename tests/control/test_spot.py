@@ -1,10 +1,11 @@
 import random
+import re
 from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
-from airflow_cloudsched.control import checkpoints
+from airflow_cloudsched.control.checkpoint_pruning import prune
 from airflow_cloudsched.core.budget import Budget
 from airflow_cloudsched.core.money import DOLLAR
 from airflow_cloudsched.core.rehearsals import RandomRevocations, Revocation
@@ -71,13 +72,16 @@ def test_it_goes_back_to_spot_without_losing_work_when_slack_appears(sqlite_url)
     assert (report["work_lost_s"], report["met_deadline"]) == (0, True)
 
 
-def test_a_damaged_checkpoint_is_not_offered_to_the_retry(sqlite_url):
+def test_damaged_checkpoints_are_given_up_with_no_retry(sqlite_url):
     run = FakeSpot(sqlite_url).start()
-    run.site.revoke(run.work_for(130))
-    [attempt] = run.work_for(1).running
-    run.site.results[attempt] = Result("failed", run.site.now, run.site.now, bad_checkpoint=True)
-    run.end()
-    assert column(run.start().end(), "resumed_from") == [None, 2, 1]
+    run.site.revoke(run.work_for(250))
+    for _ in range(2):
+        attempt, _ = run.work_for(1).running.popitem()
+        now = run.site.now
+        run.site.results[attempt] = Result("failed", now, now, bad_checkpoint=True)
+    assert column(run.end(), "ran_s")[-1] == 600
+    assert run.states[TASK] == "done"
+    assert re.findall(r"Giving up checkpoint (\d)", run.log()) == ["4", "3"]
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -186,8 +190,8 @@ def test_resume_from_starts_from_an_earlier_runs_checkpoint(sqlite_url):
     with pytest.raises(BadInput, match="add resume_changed=True"):
         later.start("300", resume_from="run")
     assert column(later.start("300", resume_changed=True).end(), "ran_s") == [120]
-    checkpoints.discard(first.controller, first.pool_id)
-    assert first.site.deleted == [f"checkpoints/{first.pool_id}/"]
+    prune(first.controller, first.pool_id, keep_newest=False)
+    assert first.site.deleted == [f"checkpoints/{first.pool_id}/{first.jobs[TASK]}-1/"]
     with pytest.raises(BadInput, match="has no checkpoint there"):
         later.start("300", series_of_tries=1)
 
@@ -264,3 +268,74 @@ def test_a_job_a_little_longer_than_predicted_still_meets_its_deadline(sqlite_ur
     run = FakeSpot(sqlite_url, spot={"runtime": 4000}, finish_within=5200, step_s=60, poll_s=20)
     run.site.full_zones = {"a", "b"}
     assert run.start("4180").end()["met_deadline"]
+
+
+def test_a_second_task_is_refused_money_that_the_first_holds(ledger_url):
+    options = {"budget": Budget("shared", 1000), "finish_within": 1000}
+    first = FakeSpot(ledger_url, **options).start()
+    with pytest.raises(BudgetTooSmall, match=r"other spot tasks hold \$6"):
+        FakeSpot(ledger_url, run_id="2", site=first.site, **options).start()
+
+
+def test_a_job_with_no_checkpoint_is_not_moved_when_it_outruns_its_prediction(sqlite_url):
+    run = FakeSpot(sqlite_url, spot={"checkpoint": None}, finish_within=2200, step_s=60, poll_s=20)
+    assert column(run.start("1900").end(), "market") == ["spot"]
+
+
+def test_a_late_retry_resumes_and_its_report_is_true(sqlite_url):
+    run = FakeSpot(sqlite_url, spot={"resume_changed": True}, finish_within=800, step_s=30)
+    failed = run.start("100 1").end()
+    assert (failed["met_deadline"], failed["saving_usd"]) == (False, None)
+    run.site.advance(900)
+    assert run.start("200").end()["met_deadline"] is False
+    assert run.states[TASK] == "done"
+
+
+def test_a_slow_first_start_does_not_miss_the_deadline(sqlite_url):
+    site = FakeSite((SMALL, SPOT_A))
+    launch, site.full_zones = site.launch, {"a"}
+    site.launch = lambda request: launch(replace(request, offer=replace(request.offer, boot_s=200)))
+    run = FakeSpot(sqlite_url, site=site, finish_within=2000, step_s=30, poll_s=10)
+    assert run.start().end()["met_deadline"]
+
+
+def test_a_job_past_its_prediction_does_not_wait_away_its_slack(sqlite_url):
+    run = FakeSpot(sqlite_url, finish_within=2000, step_s=30, poll_s=10).start("900")
+    run.site.revoke(run.work_for(670))
+    run.site.full_zones = {"a", "b"}
+    assert run.end()["met_deadline"]
+
+
+def test_a_vm_that_does_not_let_go_is_ended_before_it_counts_as_silent(sqlite_url):
+    run = FakeSpot(sqlite_url, spot={"runtime": 3000}, finish_within=3100)
+    run.site.tells_progress = True
+    old = run.start("900").work_for(1)
+    run.run_until(lambda: len(run.site.alive()) == 2)
+    old.hung, hung_at = True, run.site.now
+    assert run.run_until(lambda: old.ended).site.now - hung_at < 180
+    assert column(run.spot_report(), "outcome")[0] == "silent"
+
+
+def test_a_checkpoint_in_another_store_is_left_alone(sqlite_url):
+    first = FakeSpot(sqlite_url)
+    first.start("100 1").end()
+    moved = FakeSpot(sqlite_url, site=first.site, store="elsewhere")
+    moved.tries = 1
+    assert column(moved.start("100 1").end(), "resumed_from") == [None, None]
+
+
+def test_money_too_little_for_a_lease_ends_the_task(sqlite_url):
+    site = FakeSite((replace(SPOT_A, minimum_s=0),))
+    run = FakeSpot(sqlite_url, site=site, spot={"runtime": 1}, max_cost=28, step_s=30, poll_s=30)
+    run.start("1").end()
+    assert run.errors[TASK].startswith("BudgetExhausted")
+
+
+@pytest.mark.parametrize(("keep_s", "max_cost", "stays_s"), [(50, 1000, 50), (9000, 250, 900)])
+def test_a_kept_vm_goes_at_its_time_or_when_the_money_ends(sqlite_url, keep_s, max_cost, stays_s):
+    run = FakeSpot(sqlite_url, spot={"keep_vm_s": keep_s}, max_cost=max_cost).start("30 1")
+    run.end()
+    [machine], failed_at = run.site.alive(), run.site.now
+    run.site.advance(1100)
+    assert machine.ended - failed_at == pytest.approx(stays_s, abs=35)
+    assert run.site.bill() <= max_cost * DOLLAR

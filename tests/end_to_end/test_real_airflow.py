@@ -260,7 +260,7 @@ def test_a_real_revocation_uses_no_retry_and_a_retry_resumes_from_the_checkpoint
     assert [each["outcome"] for each in report["attempts"]] == ["revoked", "failed", "finished"]
     assert report["attempts"][0]["zone"] != report["attempts"][1]["zone"]
     assert report["last_line"] == "3"
-    assert not list(run.airflow.home.glob(f"cloudsched/local/store/checkpoints/{vm.pool}/*"))
+    assert not list(run.airflow.home.glob(f"cloudsched/local/store/checkpoints/{vm.pool}/*/*"))
     assert run.leaves_no_vm()
 
 

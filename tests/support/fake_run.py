@@ -62,7 +62,12 @@ class FakeRun:
         self.request = PoolRequest(
             key,
             SiteRow(
-                id=f"fake-{pretend}", conn_id="fake", kind="fake", pretend=pretend, settings={}
+                id=f"fake-{pretend}-{options.get('store')}",
+                conn_id="fake",
+                kind="fake",
+                pretend=pretend,
+                store=options.pop("store", "fake"),
+                settings={},
             ),
             PoolSpec(tuple(tasks), **{"poll_s": self.step_s, "lease_s": 400, **options}),
             None if max_cost is None else max_cost * DOLLAR,

@@ -38,7 +38,7 @@ class Machine:
     next_order: int = 1
     running: dict = field(default_factory=dict)  # attempt -> (start, job)
     hung: bool = False
-    held: bool = False
+    held: float = 0
     notice: tuple | None = None  # when it will end, and why
     revoked: str | None = None
 
@@ -106,7 +106,7 @@ class FakeSite:
     def _obey(self, machine, order):
         if order["kind"] == "lease":
             machine.lease_end = max(machine.lease_end, order["until"])
-            machine.held = order["hold"]
+            machine.held = order["hold"] and order["until"]
         elif order["kind"] == "run":
             machine.running[order["attempt"]] = (self.now, JOB.validate_python(order["job"]))
             self.starts.append((order["attempt"], self.now))
@@ -150,7 +150,7 @@ class FakeSite:
         if self.now >= ready_at and self.init_fails:
             return "init_failed"
         idle = self.now > machine.word_at + machine.request.idle_s
-        return "idle" if idle and not machine.held else None
+        return "idle" if (self.now >= machine.held if machine.held else idle) else None
 
     def _end_attempt(self, machine, attempt, outcome):
         start, job = machine.running[attempt]

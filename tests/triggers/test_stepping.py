@@ -15,6 +15,7 @@ def run(sqlite_url, monkeypatch):
     monkeypatch.setattr(stepping, "ask_airflow", lambda _: dict(run.states))
     monkeypatch.setattr(stepping, "_RETRY_S", 0)
     monkeypatch.setattr(stepping.settings, "poll_s", lambda: 0)
+    monkeypatch.setattr(stepping.settings, "worker_exit_s", lambda: 0)
     return run.run_until(lambda: run.site.starts)
 
 
@@ -72,3 +73,17 @@ def test_the_keeper_sees_the_vms_gone_before_it_ends(run, monkeypatch):
     run.states["a", -1] = "skipped"  # as after dagrun_timeout, when nothing resumes the keeper
     fire(KeeperTrigger(run.controller.ledger.id, run.pool_id), run, monkeypatch)
     assert (run.site.alive(), run.vms_left()) == ([], 0)
+
+
+def test_a_trigger_does_not_fire_before_the_scheduler_can_have_heard_of_the_deferral(
+    run, monkeypatch
+):
+    pauses = []
+
+    async def note(seconds):
+        pauses.append(seconds)
+
+    monkeypatch.setattr(stepping.settings, "worker_exit_s", lambda: 10_000)
+    monkeypatch.setattr(stepping.asyncio, "sleep", note)
+    fire(job_trigger(run.finish()), run, monkeypatch)
+    assert sum(pauses) > 9000

@@ -12,7 +12,9 @@ from airflow_cloudsched import VMOperator, VMPool
 jobs = json.loads(Path(__file__).with_name("replay.json").read_text())
 max_cost = float(os.environ["DEMO_MAX_COST"])
 
-with DAG("replay", doc_md=__doc__), VMPool("workers", cloud_conn_id="local", max_cost=max_cost):
+dag = DAG("replay", doc_md=__doc__, default_args={"retries": 1, "retry_delay": timedelta(0)})
+
+with dag, VMPool("workers", cloud_conn_id="local", max_cost=max_cost):
     tasks = {
         job["id"]: VMOperator(
             task_id=job["id"],

@@ -29,6 +29,7 @@ def upgrade() -> None:
         sa.Column("conn_id", sa.Text(), nullable=False),
         sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("pretend", sa.Boolean(), nullable=False),
+        sa.Column("store", sa.Text(), nullable=False),
         sa.Column("settings", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("id", name="pk_cloudsched_sites"),
     )
@@ -43,6 +44,7 @@ def upgrade() -> None:
         sa.Column("key", sa.Text(), nullable=False),
         sa.Column("size", sa.BigInteger(), nullable=False),
         sa.Column("executable", sa.Boolean(), nullable=False),
+        sa.Column("sha256", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(
             ["site_id"], ["cloudsched_sites.id"], name="fk_cloudsched_files_site_id"
         ),
@@ -216,6 +218,7 @@ def upgrade() -> None:
         sa.Column("restored", sa.Integer(), nullable=True),
         sa.Column("checkpoints", sa.Integer(), nullable=False),
         sa.Column("saved_s", sa.Double(), nullable=False),
+        sa.Column("drained_by", sa.Double(), nullable=True),
         sa.Column("logged", sa.Integer(), nullable=False),
         sa.ForeignKeyConstraint(
             ["job_id"], ["cloudsched_jobs.id"], name="fk_cloudsched_attempts_job_id"

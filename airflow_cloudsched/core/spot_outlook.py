@@ -73,7 +73,9 @@ class Outlook:
         return self._now + max(self._step_s, (self._now - changed) / 2)
 
     def _state(self, available: bool, age_s: float) -> int:
-        return state_of(available, age_s, self._step_s)
+        fresh = self._now - self._step_s
+        held = sum(seen[-1].available and seen[-1].at >= fresh for seen in self._places if seen)
+        return state_of(available, age_s, self._step_s, company=available and held > 1)
 
     @cached_property
     def _table(self) -> Table:

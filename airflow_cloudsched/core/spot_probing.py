@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 from airflow_cloudsched.core.offers import Offer
 from airflow_cloudsched.core.spot_course import Course
-from airflow_cloudsched.core.spot_history import held_since, mean_life_s
+from airflow_cloudsched.core.spot_history import held_since, likely_life_s
 from airflow_cloudsched.core.spot_state import Sighting, SpotState
 
 _SHORTEST_S = 1.0
 _FRESH = 10  # changeovers for which a sighting says something of the present
 _USUAL_LIFE = 20  # changeovers, where nothing has been seen
+_HALF_LIFE = 100  # changeovers after which an outage counts half
 _LEARNT_FROM = 40  # sightings of a place
 
 
@@ -63,8 +64,12 @@ class Probes:
     def _rank(self, probe: Probe) -> tuple[float, float]:
         """Places that refused go last, in turn. The rest go by price, with likely changeovers."""
         course = self._course
-        sightings = sightings_of(probe.offer, course.state)[-_LEARNT_FROM:]
-        life_s = mean_life_s(sightings, _USUAL_LIFE * self._unit_s) + probe.seen * probe.age_s
+        life_s = likely_life_s(
+            sightings_of(probe.offer, course.state)[-_LEARNT_FROM:],
+            course.state.now,
+            prior_s=_USUAL_LIFE * self._unit_s,
+            half_life_s=_HALF_LIFE * self._unit_s,
+        )
         loss_s = self._unit_s + course.exposure_s(probe.offer) / 2
         price = course.rate(probe.offer) * (1 + course.timed * loss_s / life_s)
         return -math.inf if probe.refused_at is None else probe.refused_at, price

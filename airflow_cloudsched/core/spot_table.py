@@ -11,7 +11,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from airflow_cloudsched.core.spot_chain import FIRST_AVAILABLE, HOUR_S, HOURS, STATES, Chain
+from airflow_cloudsched.core.spot_chain import FIRST_AVAILABLE, HOUR_S, HOURS, Chain
 
 CHANGEOVER_STEPS = 2
 
@@ -40,7 +40,7 @@ class Table:
         )
         self._either = self._kept + self._revoked
         self._ratio, self._step_s, self._end = price_ratio, step_s, end
-        self._choices = np.zeros((0, 0, STATES), dtype=np.uint8)
+        self._choices = np.zeros((0, 0, chain.kept.shape[-1]), dtype=np.uint8)
 
     def with_no_vm(self, work: int, slack: int, state: int) -> Choice:
         return Choice(self._look_up(work, slack, state) & 3)
@@ -57,9 +57,9 @@ class Table:
 
     def _solve(self, works: int, slacks: int) -> NDArray[np.uint8]:
         """Each pass has one more step to the deadline, so all of its slacks are done at once."""
-        choices = np.zeros((works, slacks, STATES), dtype=np.uint8)
-        ratio = self._ratio
-        value = np.zeros((5, _BELOW + slacks, STATES), dtype=np.float32)
+        ratio, states = self._ratio, self._kept.shape[-1]
+        choices = np.zeros((works, slacks, states), dtype=np.uint8)
+        value = np.zeros((5, _BELOW + slacks, states), dtype=np.float32)
         value[:, 0] = value[_IDLE, :_BELOW] = value[_SPOT_SOON:, :_BELOW] = _NEVER
         for left in range(1 - CHANGEOVER_STEPS, works + slacks - 1):
             # Work is `left` less slack. Rows with none left keep their value of 0.

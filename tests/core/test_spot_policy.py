@@ -63,6 +63,13 @@ def test_a_zone_that_revoked_earlier_runs_often_is_passed_over():
     assert offer_of(next_move(JOB, state(east=flapping))) == WEST
 
 
+@pytest.mark.parametrize(("hours_ago", "zone"), [(2, "west"), (200, "east")])
+def test_a_long_outage_counts_against_a_zone_for_a_while(hours_ago, zone):
+    end = -hours_ago * HOUR
+    seen = state(east=[(end - 20 * HOUR, False), (end, False)])
+    assert offer_of(next_move(JOB, seen)).zone == zone
+
+
 def test_refused_launches_are_tried_again_after_a_back_off():
     stay = next_move(JOB, outage(0))
     assert isinstance(stay, Stay)

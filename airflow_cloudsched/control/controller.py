@@ -21,6 +21,7 @@ from airflow_cloudsched.runners.agent import AgentRunner
 from airflow_cloudsched.runners.base import Runner
 from airflow_cloudsched.stores.base import Store
 from airflow_cloudsched.stores.folder import FolderStore
+from airflow_cloudsched.stores.opening import open_store
 
 _LOCAL = TypeAdapter(LocalSettings)
 
@@ -40,20 +41,16 @@ def local_site(conn_id: str, settings: LocalSettings) -> SiteRow:
         conn_id=conn_id,
         kind="local",
         pretend=True,
-        store=_local_store(settings).url,
+        store=FolderStore(Path(settings.folder) / "store").url,
         settings=plain,
     )
-
-
-def _local_store(settings: LocalSettings) -> FolderStore:
-    return FolderStore(Path(settings.folder) / "store")
 
 
 def connect(row: SiteRow) -> Site:
     if row.kind != "local":
         raise BadInput(f"this release cannot reach a site of kind {row.kind!r}; upgrade this host")
     settings = _LOCAL.validate_python(row.settings)
-    store = _local_store(settings)
+    store = open_store(row.store)
     return Site(LocalCloud(settings, store), store, AgentRunner(store))
 
 

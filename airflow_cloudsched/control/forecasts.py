@@ -95,7 +95,7 @@ def show_meter(session: Session, pool: PoolRow, snapshot: Snapshot, plan: Plan) 
     now = snapshot.state.now
     spent, cost = _spent(session, pool, now), show_spend(session, pool, snapshot.balances[0], now)
     done, total = snapshot.outlook.count_jobs()
-    size = sum(vm.serving for vm in vms.not_gone(session, pool.id))
+    size = sum(vm.state in ("booting", "ready") for vm in vms.not_gone(session, pool.id))
     rest = ""
     if plan.end is not None and done < total:
         if plan.made_at == now:

@@ -75,7 +75,9 @@ def spot_report(controller: Controller, pool_id: str) -> Report:
 
 
 def _cost(session: Session, vm: VMRow, now: float) -> Money:
-    return budgets.spent_and_reserved(session, ChargeRow.vm_id == vm.id, vm.kept_until or now)[0]
+    if vm.state == "kept" and vm.kept_until and vm.launched_at:
+        return vm.offer.bill(vm.kept_until - vm.launched_at)
+    return budgets.spent_and_reserved(session, ChargeRow.vm_id == vm.id, now)[0]
 
 
 def _lost_s(attempt: AttemptRow, now: float) -> float:

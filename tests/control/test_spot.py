@@ -331,11 +331,13 @@ def test_money_too_little_for_a_lease_ends_the_task(sqlite_url):
     assert run.errors[TASK].startswith("BudgetExhausted")
 
 
-@pytest.mark.parametrize(("keep_s", "max_cost", "stays_s"), [(50, 1000, 50), (9000, 250, 900)])
+@pytest.mark.parametrize(
+    ("keep_s", "max_cost", "stays_s"), [(5, 1000, 5), (50, 1000, 50), (9000, 250, 900)]
+)
 def test_a_kept_vm_goes_at_its_time_or_when_the_money_ends(sqlite_url, keep_s, max_cost, stays_s):
     run = FakeSpot(sqlite_url, spot={"keep_vm_s": keep_s}, max_cost=max_cost).start("30 1")
-    run.end()
-    [machine], failed_at = run.site.alive(), run.site.now
+    report = run.end()
+    [machine], failed_at = run.site.machines.values(), run.site.now
     run.site.advance(1100)
     assert machine.ended - failed_at == pytest.approx(stays_s, abs=35)
-    assert run.site.bill() <= max_cost * DOLLAR
+    assert report["cost_usd"] * DOLLAR == run.site.bill() <= max_cost * DOLLAR

@@ -44,7 +44,7 @@ def check_replay(workflow: Workflow, max_cost: Money, offers: Sequence[Offer]) -
             f"the demo replays up to {MAX_JOBS:,} jobs, and this workflow has"
             f" {len(workflow.tasks):,}. `cloudsched simulate pool` takes larger ones."
         )
-    rules = PoolRules(tuple(offers), PoolSpec.max_vms)
+    rules = PoolRules(tuple(offer for offer in offers if not offer.spot), PoolSpec.max_vms)
     least = estimate(opening_state(workflow, max_cost, rules), rules).least_cost
     if least > max_cost:
         raise BudgetTooSmall(

@@ -81,8 +81,8 @@ def expectation(pool: PoolRow, snapshot: Snapshot) -> list[str]:
     return lines
 
 
-def show_spend(session: Session, pool: PoolRow, tightest: Balance, now: float) -> str:
-    cost = f"Cost {show(_spent(session, pool, now))}"
+def show_spend(pool: PoolRow, spent: Money, tightest: Balance) -> str:
+    cost = f"Cost {show(spent)}"
     if pool.max_cost is not None:
         cost += f" of {show(pool.max_cost)}"
     cost += pretend(pool.site)
@@ -93,7 +93,7 @@ def show_spend(session: Session, pool: PoolRow, tightest: Balance, now: float) -
 
 def show_meter(session: Session, pool: PoolRow, snapshot: Snapshot, plan: Plan) -> None:
     now = snapshot.state.now
-    spent, cost = _spent(session, pool, now), show_spend(session, pool, snapshot.balances[0], now)
+    spent = spent_by(session, pool, now)
     done, total = snapshot.outlook.count_jobs()
     size = sum(vm.state in ("booting", "ready") for vm in vms.not_gone(session, pool.id))
     rest = ""
@@ -105,10 +105,10 @@ def show_meter(session: Session, pool: PoolRow, snapshot: Snapshot, plan: Plan) 
     failed = snapshot.outlook.failed_jobs
     counts = f"{count(size, 'VM')} | {done} of {count(total + failed, 'job')} done"
     counts += f", {failed} failed" if failed else ""
-    events.meter(session, pool, now, cost, counts, rest)
+    events.meter(session, pool, now, show_spend(pool, spent, snapshot.balances[0]), counts, rest)
 
 
-def _spent(session: Session, pool: PoolRow, now: float) -> Money:
+def spent_by(session: Session, pool: PoolRow, now: float) -> Money:
     return spent_and_reserved(session, ChargeRow.pool_id == pool.id, now)[0]
 
 

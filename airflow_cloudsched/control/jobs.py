@@ -33,6 +33,11 @@ def active(session: Session, pool_id: str) -> list[JobRow]:
     return list(session.scalars(query.where(JobRow.state.in_(("queued", "running")))))
 
 
+def latest(session: Session, pool_id: str) -> JobRow | None:
+    query = select(JobRow).filter_by(pool_id=pool_id).order_by(JobRow.submitted_at.desc())
+    return session.scalar(query.limit(1))
+
+
 def live_attempts(session: Session, pool_id: str) -> list[AttemptRow]:
     """Attempts that may still have a process, whatever has become of their jobs."""
     query = select(AttemptRow).join(VMRow).where(VMRow.pool_id == pool_id).order_by(AttemptRow.id)

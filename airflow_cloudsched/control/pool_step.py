@@ -32,8 +32,14 @@ def step(
 
     `ask` reads the run's task states. Without it, the step goes by the scheduling hook's records.
     """
-    if not _take_one(controller, pool_id, pause_s, ask, steering=True):
+    if not _take_one(controller, pool_id, pause_s, steering=True):
         return False
+    # Outside the turn, so that a slow or absent API server holds up no lease.
+    if ask is not None:
+        try:
+            synchronise(controller, pool_id, ask, SYNC_S)
+        except Exception as error:  # noqa: BLE001
+            log.warning("Cannot read the run's task states from Airflow: %s", error)
     reap(controller, pool_id)
     # A pool whose run has died is wound down, never kept going: its VMs get no new lease, and
     # what they did not use returns to the budget.
@@ -44,7 +50,7 @@ def step(
         )
     for other in neglected:
         try:
-            _take_one(controller, other, NEGLECT_S, None, steering=False)
+            _take_one(controller, other, NEGLECT_S, steering=False)
         except Exception:
             log.exception("Could not wind down the neglected pool %s", other)
     return True
@@ -62,9 +68,7 @@ def synchronise(controller: Controller, pool_id: str, ask: AskAirflow, pause_s: 
         task_records.synchronise(session, pool, seen, asked_at, controller.clock())
 
 
-def _take_one(
-    controller: Controller, pool_id: str, pause_s: float, ask: AskAirflow | None, *, steering: bool
-) -> bool:
+def _take_one(controller: Controller, pool_id: str, pause_s: float, *, steering: bool) -> bool:
     turn = take_turn(controller.ledger, controller.clock, pool_id, pause_s)
     if turn is None:
         return False
@@ -79,10 +83,4 @@ def _take_one(
         return False
     finally:
         turn.give_up()
-    # Last, and outside the turn, so that a slow or absent API server holds up no lease.
-    if ask is not None:
-        try:
-            synchronise(controller, pool_id, ask, SYNC_S)
-        except Exception as error:  # noqa: BLE001
-            log.warning("Cannot read the run's task states from Airflow: %s", error)
     return True

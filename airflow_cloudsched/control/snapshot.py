@@ -10,7 +10,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from airflow_cloudsched.control import capacity, jobs, task_records, vms
-from airflow_cloudsched.core.budget import Balance
+from airflow_cloudsched.core.budget import Balance, least_free
 from airflow_cloudsched.core.offers import Offer
 from airflow_cloudsched.core.outlook import Instance, Outlook, Progress, look_ahead, name_of
 from airflow_cloudsched.core.pool_state import VM, PoolRules, PoolState
@@ -68,7 +68,7 @@ def take_snapshot(session: Session, pool: PoolRow, now: float) -> Snapshot:
         vms=usable,
         ending_vms=len(fleet) - len(usable),
         money_left=balances[0].left,
-        money_free=min(balance.free for balance in balances),
+        money_free=least_free(balances),
     )
     rules = PoolRules(
         offers=tuple(map(timed, offers or pool.offers)),
@@ -78,7 +78,7 @@ def take_snapshot(session: Session, pool: PoolRow, now: float) -> Snapshot:
         deadline=None if spec.finish_within is None else pool.opened_at + spec.finish_within,
         lease_s=spec.lease_s,
         handover_s=HANDOVER_S,
-        reaction_s=3 * spec.poll_s + 2,
+        reaction_s=spec.reaction_s,
     )
     out_of_stock = {offer.instance_type for offer in short if not offer.spot}
     return Snapshot(state, rules, outlook, balances, queued, out_of_stock)

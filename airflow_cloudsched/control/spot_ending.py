@@ -7,6 +7,7 @@ from sqlalchemy.orm import Session
 from airflow_cloudsched.control import checkpoints, events, jobs, vms
 from airflow_cloudsched.control.controller import Controller
 from airflow_cloudsched.control.phrases import moment
+from airflow_cloudsched.core.budget import least_free
 from airflow_cloudsched.ledger import budgets, charges
 from airflow_cloudsched.ledger.tables import AttemptRow, JobRow, PoolRow
 
@@ -33,7 +34,7 @@ def _keep(
     controller: Controller, session: Session, pool: PoolRow, attempt: AttemptRow, now: float
 ) -> None:
     vm, keep_s = attempt.vm, checkpoints.spot_spec(pool).keep_vm_s or 0.0
-    free = min(balance.free for balance in budgets.balances(session, pool, now))
+    free = least_free(budgets.balances(session, pool, now))
     affordable = vm.paid_until + max(0.0, vm.offer.seconds_for(max(0, free)) - 1)
     charges.reserve(session, vm, min(now + keep_s + vm.offer.stop_s, affordable), now)
     paid = vm.lease_end >= now + keep_s - 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 from sqlalchemy.orm import Session
 
 from airflow_cloudsched.control.checkpoints import spot_spec
-from airflow_cloudsched.control.forecasts import remedy, show_spend, standing
+from airflow_cloudsched.control.forecasts import remedy, show_spend, spent_by, standing
 from airflow_cloudsched.control.phrases import moment, name_offer, pretend
 from airflow_cloudsched.control.spot_snapshot import SpotSnapshot
 from airflow_cloudsched.core.durations import show_duration
@@ -82,7 +82,7 @@ def meter(
         gap = show_duration(abs(deadline - state.now))
         rest.append(f"{gap} past the deadline" if late else f"{gap} to the deadline")
     return (
-        show_spend(session, pool, snapshot.balances[0], state.now),
+        show_spend(pool, spent_by(session, pool, state.now), snapshot.balances[0]),
         where + done,
         " | ".join(rest),
     )

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from airflow_cloudsched.control import checkpoints
+from airflow_cloudsched.control import checkpoints, jobs
 from airflow_cloudsched.control.controller import Controller
 from airflow_cloudsched.control.phrases import count, moment, name_offer, pretend
 from airflow_cloudsched.control.reports import Report
@@ -16,7 +16,7 @@ from airflow_cloudsched.control.spot_snapshot import attempts_of, fleet_of
 from airflow_cloudsched.core.durations import show_duration
 from airflow_cloudsched.core.money import Money, show, to_usd
 from airflow_cloudsched.ledger import budgets
-from airflow_cloudsched.ledger.tables import AttemptRow, ChargeRow, JobRow, PoolRow, VMRow
+from airflow_cloudsched.ledger.tables import AttemptRow, ChargeRow, PoolRow, VMRow
 
 _VM_ENDS = {"rehearsed": "revoked (simulated)", "released": "cancelled", None: "lost"}
 _OUTCOMES = {"ok": "finished", "missing_output": "failed"}
@@ -33,8 +33,7 @@ def spot_report(controller: Controller, pool_id: str) -> Report:
         last = {each.vm_id: each for each in attempts}
         rows = [_row(vm, last.get(vm.id), costs[vm.id], now) for vm in fleet]
         cost = sum(costs.values())
-        tries = select(JobRow).filter_by(pool_id=pool_id).order_by(JobRow.submitted_at.desc())
-        job = session.scalar(tries.limit(1))
+        job = jobs.latest(session, pool_id)
         done, ended = job is not None and job.state == "done", (job and job.ended_at) or now
         on_demand = _on_demand_cost(pool, attempts, now) if done else None
         refusals = select(func.count()).select_from(VMRow).filter_by(pool_id=pool_id)

@@ -76,7 +76,7 @@ def take_spot_snapshot(
             if spec.checkpoint is None
             else spec.checkpoint_every + (saved.saved.upload_s if saved else 0.0)
         ),
-        reaction_s=3 * pool.spec.poll_s + 2,
+        reaction_s=pool.spec.reaction_s,
     )
     balances = sorted(budgets.balances(session, pool, now), key=lambda b: b.left - b.promised)
     done = kept = checkpoints.work_in(saved, fingerprint)

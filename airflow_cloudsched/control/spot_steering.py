@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from airflow_cloudsched.control import checkpoints, events, spot_forecasts, vms
+from airflow_cloudsched.control import checkpoints, events, jobs, spot_forecasts, vms
 from airflow_cloudsched.control.closing import MAX_BOOT_FAILURES, stop, stop_unless_working
 from airflow_cloudsched.control.controller import Controller
 from airflow_cloudsched.control.spot_ending import wind_up
@@ -15,6 +14,7 @@ from airflow_cloudsched.control.spot_snapshot import (
     fleet_of,
     take_spot_snapshot,
 )
+from airflow_cloudsched.core.budget import least_free
 from airflow_cloudsched.core.leases import Leases
 from airflow_cloudsched.core.pool_state import VM, PoolRules, PoolState
 from airflow_cloudsched.core.spot_policy import next_move, on_demand_reserve
@@ -31,9 +31,7 @@ def steer_spot(controller: Controller, turn: Turn) -> None:
         if pool.state != "open":
             return
         now = controller.clock()
-        job = session.scalar(
-            select(JobRow).filter_by(pool_id=pool.id).order_by(JobRow.submitted_at.desc()).limit(1)
-        )
+        job = jobs.latest(session, pool.id)
         if job is None or job.submitted_at < pool.opened_at:
             return  # the task is still sending its files
         if not job.active:
@@ -115,7 +113,7 @@ def _lease(
     move: Move | None,
 ) -> None:
     now, left = snapshot.state.now, snapshot.state.money_left
-    free = min(balance.free for balance in snapshot.balances)
+    free = least_free(snapshot.balances)
     held = [VM(vm.id, vm.offer, vm.requested_at, True, vm.paid_until) for vm in fleet]
     leases = Leases(
         PoolState(now, Workflow(()), {}, {}, (), held, left, free),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -94,3 +95,8 @@ class Balance:
     @property
     def free(self) -> Money:
         return self.left - self.reserved
+
+
+def least_free(balances: Iterable[Balance]) -> Money:
+    """What can be reserved from every limit at once."""
+    return min(balance.free for balance in balances)

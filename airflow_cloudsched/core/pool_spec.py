@@ -62,3 +62,8 @@ class PoolSpec:
     poll_s: float = 2.0
     spot: bool = False
     spot_task: SpotSpec | None = None
+
+    @property
+    def reaction_s(self) -> float:
+        """How late a step may see a change, or deliver a renewal."""
+        return 3 * self.poll_s + 2

@@ -4,9 +4,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
 
-import psutil
 import pytest
 
 from airflow_cloudsched.agent.boot import Boot
@@ -16,6 +14,7 @@ from airflow_cloudsched.clouds.zipapps import agent_zipapp
 from airflow_cloudsched.runners.agent import AgentRunner
 from airflow_cloudsched.runners.base import JobSpec
 from airflow_cloudsched.stores.folder import FolderStore
+from tests.support import waiting
 
 
 class Rig:
@@ -106,19 +105,8 @@ class Rig:
         file = self.home(name)
         return int(self.until(lambda: file.exists() and file.read_text()))
 
-    @staticmethod
-    def is_alive(pid):
-        with suppress(psutil.NoSuchProcess):
-            return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-        return False
-
-    @staticmethod
-    def until(condition):
-        deadline = time.monotonic() + 60
-        while not (value := condition()):
-            assert time.monotonic() < deadline, "the condition never held"
-            time.sleep(0.01)
-        return value
+    is_alive = staticmethod(waiting.is_running)
+    until = staticmethod(waiting.until)
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from airflow_cloudsched.clouds.local_settings import LocalSettings
 from airflow_cloudsched.runners.agent import AgentRunner
 from airflow_cloudsched.runners.base import JobSpec
 from airflow_cloudsched.stores.folder import FolderStore
+from tests.support import waiting
 
 
 class Site:
@@ -39,13 +40,7 @@ class Site:
             self.cloud.end("lab", vm.key)
         self.until(lambda: not self.cloud.live("lab"))
 
-    @staticmethod
-    def until(condition):
-        deadline = time.monotonic() + 60
-        while not (value := condition()):
-            assert time.monotonic() < deadline, "the condition never held"
-            time.sleep(0.01)
-        return value
+    until = staticmethod(waiting.until)
 
 
 @pytest.fixture

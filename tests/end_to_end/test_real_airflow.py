@@ -16,7 +16,8 @@ from airflow_cloudsched.control.controller import Controller
 from airflow_cloudsched.control.winding_down import wind_down_run
 from airflow_cloudsched.ledger.database import Ledger
 from airflow_cloudsched.ledger.tables import PoolRow
-from tests.support.real_airflow import Run, connection, is_running, until
+from tests.support.real_airflow import Run, connection, until
+from tests.support.waiting import is_running
 
 pytestmark = pytest.mark.xdist_group("real_airflow")
 

@@ -1,31 +1,16 @@
 """A real Airflow with all four components, and what a test asks of its runs."""
 
+import functools
 import json
-import time
 
-import psutil
 from sqlalchemy import select
 
 from airflow_cloudsched.control.controller import Controller
 from airflow_cloudsched.ledger.database import Ledger
 from airflow_cloudsched.ledger.tables import PoolRow, VMRow
+from tests.support import waiting
 
-PATIENCE_S = 300
-
-
-def until(condition, what):
-    give_up_at = time.monotonic() + PATIENCE_S
-    while not (found := condition()):
-        assert time.monotonic() < give_up_at, f"gave up waiting for {what}"
-        time.sleep(0.5)
-    return found
-
-
-def is_running(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+until = functools.partial(waiting.until, patience_s=300, pause_s=0.5)
 
 
 class Run:

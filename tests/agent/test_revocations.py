@@ -81,8 +81,9 @@ def test_a_job_with_no_handler_gets_no_signal_and_keeps_its_last_mark(agent):
 
 def test_an_upload_that_cannot_finish_is_not_begun(rig):
     rig.start_on(Faulty(rig.store, lambda method, *_: method == "upload" and time.sleep(0.5)))
-    more = "await go; unmark; for n in {1..1000}; do echo $n >ckpt/$n; done; mark; sleep 100"
-    submit(rig, MARKED + more, every_s=0)
+    more = "await go; unmark; for n in {1..1000}; do echo $n >ckpt/$n; done"
+    # The heartbeat can show the notice before the attempt has begun to wait for a mark.
+    submit(rig, MARKED + more + "; while :; do mark; sleep 1; done", every_s=0)
     rig.until(lambda: saved(rig))
     rig.give_notice(100)
     rig.until(lambda: rig.runner.heartbeat("vm").revoked_at)

@@ -24,13 +24,15 @@ class FolderStore:
         return str(self._path(key))
 
     def exists(self, key: str) -> bool:
-        return self._path(key).is_file()
+        try:  # `is_file` would take some faults for a missing file
+            return stat.S_ISREG(self._path(key).stat().st_mode)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
 
     def read(self, key: str, most: int | None = None) -> bytes | None:
+        if not self.exists(key):  # a pipe would never open
+            return None
         try:
-            # A pipe would never open. `is_file` would take some faults for a missing file.
-            if not stat.S_ISREG(self._path(key).stat().st_mode):
-                return None
             with self._path(key).open("rb") as file:
                 size = os.fstat(file.fileno()).st_size
                 return file.read(-1 if most is None else min(most, size))

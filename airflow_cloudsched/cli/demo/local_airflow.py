@@ -33,6 +33,10 @@ COMPONENTS = {
 }
 _START_S = 300.0
 _STOP_S = 5.0
+_LOCK_S = 60  # SQLite's usual 5 s wait for a lock ends the scheduler on a busy machine
+# The API server can wait for a lock that another of its own requests holds. Its callers try again,
+# so it gives up long before the scheduler would.
+_API_LOCK_S = 10
 _DATABASE = "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"
 
 
@@ -125,8 +129,7 @@ class LocalAirflow:
             "CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin",
             "CORE__TEST_CONNECTION": "Enabled",
             "DAG_PROCESSOR__REFRESH_INTERVAL": "10",
-            # SQLite's usual 5 s wait for a lock ends the scheduler on a busy machine.
-            "DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{self.home}/airflow.db?timeout=60",
+            "DATABASE__SQL_ALCHEMY_CONN": self._database(_LOCK_S),
             # The UI asks a log server before it reads the disk; it must not find someone else's.
             "LOGGING__TRIGGER_LOG_SERVER_PORT": str(_free_port()),
             "LOGGING__WORKER_LOG_SERVER_PORT": str(_free_port()),
@@ -144,6 +147,9 @@ class LocalAirflow:
             "no_proxy": "127.0.0.1",
         }
 
+    def _database(self, lock_s: int) -> str:
+        return f"sqlite:///{self.home}/airflow.db?timeout={lock_s}"
+
     def _write_password(self) -> None:
         """A random one, since other users of this machine can reach loopback too."""
         path = self.home / "simple_auth_manager_passwords.json.generated"
@@ -160,10 +166,8 @@ class LocalAirflow:
 
     def _spawn(self, name: str, arguments: list[str]) -> None:
         env = dict(self.env)
-        if name == "api-server":
-            # It can wait for a lock that another of its own requests holds. Its callers try
-            # again, so it gives up long before the scheduler would.
-            env[_DATABASE] = env[_DATABASE].replace("?timeout=60", "?timeout=10")
+        if name == "api-server" and env[_DATABASE] == self._database(_LOCK_S):
+            env[_DATABASE] = self._database(_API_LOCK_S)
         self._log(name).parent.mkdir(exist_ok=True)
         with self._log(name).open("ab") as log:
             self.processes[name] = subprocess.Popen(

@@ -11,9 +11,10 @@ from sqlalchemy.orm import Session, undefer
 
 from airflow_cloudsched.core.pool_spec import Copy
 from airflow_cloudsched.ledger.tables import ACTIVE, AttemptRow, JobRow
+from airflow_cloudsched.ledger.tables.jobs import JobKinds
 
 
-class JobView(NamedTuple):
+class _Columns(NamedTuple):
     """As in `JobRow`."""
 
     asks: Copy
@@ -32,17 +33,9 @@ class JobView(NamedTuple):
     vm_id: str | None
     started_at: float | None
 
-    @property
-    def active(self) -> bool:
-        return self.state in ACTIVE
 
-    @property
-    def is_owner(self) -> bool:
-        return self.owner_id is None and self.asks.needs is None
-
-    @property
-    def is_foreign(self) -> bool:
-        return self.owner_id is not None and self.queue_id is not None
+class JobView(JobKinds, _Columns):
+    __slots__ = ()
 
     @property
     def next_attempt(self) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from sqlalchemy import (
     BigInteger,
@@ -20,7 +20,41 @@ from airflow_cloudsched.runners.base import Checkpoint, JobSpec, Result
 ACTIVE = ("queued", "held", "running")  # of a job
 
 
-class JobRow(Row):
+class _Job(Protocol):
+    @property
+    def state(self) -> str: ...
+    @property
+    def asks(self) -> Copy: ...
+    @property
+    def owner_id(self) -> str | None: ...
+    @property
+    def queue_id(self) -> str | None: ...
+
+
+class JobKinds:
+    """What follows from a job's columns, for its row and for a view of it."""
+
+    __slots__ = ()
+
+    @property
+    def active(self: _Job) -> bool:
+        return self.state in ACTIVE
+
+    @property
+    def is_owner(self: _Job) -> bool:
+        return self.owner_id is None and self.asks.needs is None
+
+    @property
+    def is_foreign(self: _Job) -> bool:
+        """A part that its task put in HTCondor's queue. No agent runs it."""
+        return self.owner_id is not None and self.queue_id is not None
+
+    @property
+    def is_lane(self: _Job) -> bool:
+        return self.owner_id is not None and self.queue_id is None
+
+
+class JobRow(JobKinds, Row):
     """A task's job. One with a `batch` needs no VM itself: it owns the jobs that are its parts."""
 
     __tablename__ = "cloudsched_jobs"
@@ -52,23 +86,6 @@ class JobRow(Row):
     attempts: Mapped[list[AttemptRow]] = relationship(
         back_populates="job", order_by="AttemptRow.number"
     )
-
-    @property
-    def active(self) -> bool:
-        return self.state in ACTIVE
-
-    @property
-    def is_owner(self) -> bool:
-        return self.owner_id is None and self.asks.needs is None
-
-    @property
-    def is_foreign(self) -> bool:
-        """A part that its task put in HTCondor's queue. No agent runs it."""
-        return self.owner_id is not None and self.queue_id is not None
-
-    @property
-    def is_lane(self) -> bool:
-        return self.owner_id is not None and self.queue_id is None
 
 
 class AttemptRow(Row):

@@ -40,6 +40,17 @@ _BOOTS = (
     .order_by(VMRow.serial)
     .limit(5)
 )
+# A VM that hung shows nothing about its job after its last heartbeat.
+_SEEN_UNTIL = case(
+    (VMRow.heartbeat < AttemptRow.ended_at, VMRow.heartbeat), else_=AttemptRow.ended_at
+)
+_LONGEST_LOST = (
+    select(AttemptRow.job_id, func.max(_SEEN_UNTIL - AttemptRow.started_at))
+    .join(AttemptRow.job)
+    .join(AttemptRow.vm)
+    .where(JobRow.pool_id == bindparam("pool"), AttemptRow.state == "lost")
+    .group_by(AttemptRow.job_id)
+)
 
 
 @dataclass(frozen=True)
@@ -171,14 +182,7 @@ def _progress(session: Session, pool: PoolRow) -> tuple[dict[Instance, Progress]
         else:
             progress[instance] = Progress(row.state, row.since, row.seconds)
     active = {instance: job for instance, job in latest.items() if job.active and not job.is_owner}
-    # A VM that hung shows nothing about its job after its last heartbeat.
-    seen_until = case(
-        (VMRow.heartbeat < AttemptRow.ended_at, VMRow.heartbeat), else_=AttemptRow.ended_at
-    )
-    lost = select(AttemptRow.job_id, func.max(seen_until - AttemptRow.started_at))
-    lost = lost.join(AttemptRow.job).join(AttemptRow.vm)
-    lost = lost.where(JobRow.pool_id == pool.id, AttemptRow.state == "lost")
-    longest = dict(session.execute(lost.group_by(AttemptRow.job_id)).all())
+    longest = dict(session.execute(_LONGEST_LOST, {"pool": pool.id}).all())
     for instance, job in active.items():
         outlasts = longest.get(job.id) or 0.0
         progress[instance] = Progress("ready", job.submitted_at, copy=job.asks, outlasts=outlasts)

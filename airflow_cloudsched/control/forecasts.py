@@ -130,7 +130,7 @@ def spent_by(session: Session, pool: PoolRow, now: float) -> Money:
 
 def remedy(balance: Balance, needed: Money) -> str:
     # The least cost is a floor: it leaves nothing for a slow scheduler or a slow job.
-    enough = show(balance.spent + balance.promised + needed + needed // 4, up=True)
+    enough = show(balance.limit - balance.left + balance.promised + needed + needed // 4, up=True)
     if balance.budget is None:
         return f"Raise max_cost to about {enough}"
     how = " with `cloudsched budget set`" if balance.by_command else ""

@@ -161,10 +161,11 @@ class Balance:
     promised: Money = 0  # to other runs' spot tasks, so that they can finish on-demand
     phase: Literal["early", "open", "over"] = "open"
     by_command: bool = False
+    in_doubt: Money = 0  # charged to the last period, though the cloud may bill it in this one
 
     @property
     def left(self) -> Money:
-        return self.limit - self.spent
+        return self.limit - self.spent - self.in_doubt
 
     @property
     def free(self) -> Money:

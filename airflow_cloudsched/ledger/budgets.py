@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session, aliased
 from airflow_cloudsched.core.budget import DAY_S, FOREVER, Balance, period
 from airflow_cloudsched.core.money import Money, show
 from airflow_cloudsched.core.terms import Terms
-from airflow_cloudsched.ledger import limits
+from airflow_cloudsched.ledger import edges, limits
 from airflow_cloudsched.ledger.tables import LIVE, ChargeRow, PoolRow, PoolSiteRow, VMRow
 
 _KEPT = 128
@@ -176,10 +176,26 @@ def balance_of(session: Session, cap: Cap, now: float) -> Balance:
     if phase != "open":
         return Balance(cap.label, 0, 0, 0, cap.budget, terms.per, 0, phase, by_command)
     start, end = period(terms, now)
+    end += edges.CLOCK_S
     reserved = sum(amount for _, amount in _ahead(session, cap.charges, now, end))
     spent = max(0, committed_between(session, cap.charges, start, end) - reserved)
-    amounts = terms.amount, spent, reserved + cap.held
-    return Balance(cap.label, *amounts, cap.budget, terms.per, cap.promised, phase, by_command)
+    return Balance(
+        cap.label,
+        terms.amount,
+        spent,
+        reserved + cap.held,
+        cap.budget,
+        terms.per,
+        cap.promised,
+        phase,
+        by_command,
+        in_doubt(session, cap, start),
+    )
+
+
+def in_doubt(session: Session, cap: Cap, start: float) -> Money:
+    """What the period from `start` keeps for launches of the one before it."""
+    return 0 if cap.terms.per == "total" else edges.late_launches(session, cap.charges, start)
 
 
 def balances(session: Session, pool: PoolRow, now: float) -> list[Balance]:

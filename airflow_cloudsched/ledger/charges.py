@@ -10,8 +10,15 @@ from sqlalchemy.orm import Session
 
 from airflow_cloudsched.core.budget import period, split_by_day
 from airflow_cloudsched.core.money import Money
-from airflow_cloudsched.ledger import kept_costs, limits
-from airflow_cloudsched.ledger.budgets import Cap, caps, committed_between, live_vms, part_between
+from airflow_cloudsched.ledger import edges, kept_costs, limits
+from airflow_cloudsched.ledger.budgets import (
+    Cap,
+    caps,
+    committed_between,
+    in_doubt,
+    live_vms,
+    part_between,
+)
 from airflow_cloudsched.ledger.locks import lock_pool
 from airflow_cloudsched.ledger.tables import ChargeRow, RentalRow, VMRow
 
@@ -37,7 +44,7 @@ def reserve(session: Session, vm: Leased, paid_until: float, now: float) -> bool
     since = _taken_at(vm) or vm.requested_at
     wanted = _charges(vm, vm.requested_at, since, _covered(vm, paid_until), "reserved")
     held = list(session.scalars(select(ChargeRow).filter_by(**_whose(vm))))
-    if not all(_fits(session, cap, held, wanted) for cap in every_cap):
+    if not all(_fits(session, cap, vm, paid_until, held, wanted) for cap in every_cap):
         return False
     vm.paid_until = paid_until
     session.add(vm)
@@ -121,17 +128,36 @@ def _charges(
     ]
 
 
-def _fits(session: Session, cap: Cap, held: list[ChargeRow], wanted: list[ChargeRow]) -> bool:
-    """Whether every period can pay for what the lease adds to it."""
+def _fits(
+    session: Session,
+    cap: Cap,
+    vm: Leased,
+    paid_until: float,
+    held: list[ChargeRow],
+    wanted: list[ChargeRow],
+) -> bool:
+    """Whether every period in which the cloud may bill the lease can pay for what it adds."""
     at, until = (wanted[0].starts, wanted[-1].ends) if wanted else (0.0, 0.0)
+    launch = vm if isinstance(vm, VMRow) and cap.terms.per != "total" else None
+    if launch and wanted:
+        at, until = at - edges.CLOCK_S, until + edges.LATE_S + edges.shortest_life_s(launch)
     while at < until:
         start, end = period(cap.terms, at)
-        extra = _between(wanted, start, end) - _between(held, start, end)
-        room = cap.terms.amount - cap.held if cap.terms.phase(at) == "open" else 0
-        if extra > 0 and committed_between(session, cap.charges, start, end) + extra > room:
+        is_open = cap.terms.phase(at) == "open"
+        reach = end + edges.CLOCK_S if is_open else end
+        extra = _between(wanted, start, reach) - _between(held, start, reach)
+        if launch and is_open:
+            extra += edges.late_launch(launch, paid_until, start)
+            extra -= edges.late_launch(launch, launch.paid_until, start) if held else 0
+        if extra > 0 and (not is_open or extra > _room(session, cap, start, reach)):
             return False
         at = end
     return True
+
+
+def _room(session: Session, cap: Cap, start: float, end: float) -> Money:
+    taken = committed_between(session, cap.charges, start, end) + in_doubt(session, cap, start)
+    return cap.terms.amount - cap.held - taken
 
 
 def _between(charges: list[ChargeRow], start: float, end: float) -> Money:

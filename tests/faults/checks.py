@@ -3,7 +3,7 @@
 from collections import Counter
 
 from airflow_cloudsched.core.money import DOLLAR
-from tests.faults.scenario import AMPLE, SKEW_S
+from tests.faults.scenario import AMPLE, ON_DEMAND, SKEW_S
 from tests.support.fake_volumes import PER_HOUR
 
 _LEASES = """
@@ -14,6 +14,7 @@ _ATTEMPTS = """
     FROM cloudsched_attempts a JOIN cloudsched_jobs j ON j.id = a.job_id"""
 _WITH_VMS = "SELECT pool_id FROM cloudsched_vms WHERE state != 'gone'"
 _CHARGES = "SELECT coalesce(vm_id, rental_id), state, amount FROM cloudsched_charges"
+_ENDS = "SELECT id, ended_at FROM cloudsched_vms"
 _PAID = """
     SELECT pool_id, starts, ends, amount FROM cloudsched_charges WHERE state != 'overrun'"""
 _ROUNDING = DOLLAR // 10**5  # the ledger cuts a charge at a whole microsecond
@@ -157,8 +158,26 @@ class Checks:
             require(overran == (key in overrun), "unrecorded", f"{key}'s overrun")
             require(not overran or key in world.ever_hung, "unpaid", f"{key} was not hung")
             world.struck["overrun, recorded"] += overran
+        self._no_overcharge(charged)
         for run in self.runs:
             self._ending(run)
+
+    def _no_overcharge(self, charged):
+        """A VM costs its bill. One that the cloud did not show may cost its whole lease."""
+        world = self.world
+        for key, ended_at in self.ledger.ask(_ENDS):
+            machine, (_, requested_at, paid_until) = world.machines.get(key), self.leases[key]
+            if ended_at == paid_until and not (machine and machine.ended == ended_at):
+                most = max(paid_until - requested_at, ON_DEMAND.minimum_s) * DOLLAR
+            elif machine and machine.request.offer.spot:  # at its maximum, if prices were not had
+                offer = machine.request.offer
+                most = (
+                    max(machine.ended - machine.launched, offer.minimum_s) * offer.per_hour / 3600
+                )
+            else:
+                most = world.meter.by_key[key]
+            detail = f"{key} is charged ${charged[key] / DOLLAR}, above ${most / DOLLAR}"
+            require(charged[key] <= most + _ROUNDING, "overcharged", detail)
 
     def _ending(self, run):
         """A task is done only with a result, and fails only for a cause that was there."""

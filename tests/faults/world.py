@@ -57,12 +57,11 @@ class World(FakeSite):
 
     def _tick(self):
         for volume in self.volumes.existing():
-            self._charge(volume.pool, volume.key, self.now, PER_HOUR, may_overrun=True)
+            self._charge(volume.pool, volume.key, PER_HOUR, may_overrun=True)
         for machine in self.alive():
             key, offer = machine.request.key, machine.request.offer
             per_hour = self.prices[offer.zone] if offer.spot else offer.per_hour
-            at = self._billed_at(machine, self.now)
-            self._charge(machine.request.pool, key, at, per_hour, may_overrun=key in self.ever_hung)
+            self._charge(machine.request.pool, key, per_hour, may_overrun=key in self.ever_hung)
         self.now += TICK_S
         for machine in self.alive():
             if not machine.hung and self.now >= machine.launched + ON_DEMAND.boot_s:
@@ -73,22 +72,9 @@ class World(FakeSite):
             with suppress(Refused):
                 happen()
 
-    def _charge(self, pool, key, at, per_hour, *, may_overrun):
+    def _charge(self, pool, key, per_hour, *, may_overrun):
         excused = may_overrun and self.now + TICK_S > self.paid_until.get(key, 0)
-        self.meter.add(pool, key, at, per_hour * TICK_S // 3600, excused=excused)
-
-    def _billed_at(self, machine, at):
-        """A stated limit: nothing can keep a launch from reaching the cloud as its lease runs out.
-
-        The lease pays for it, so it counts in the lease's period, though the cloud's may be later.
-        """
-        offer = machine.request.offer
-        paid_until = machine.lease_end + offer.stop_s
-        if at < paid_until or machine.launched + offer.minimum_s <= paid_until:
-            return at
-        if self.meter.period(at) != self.meter.period(paid_until - TICK_S):
-            self.struck["launch a period late"] = 1
-        return paid_until - TICK_S
+        self.meter.add(pool, key, self.now, per_hour * TICK_S // 3600, excused=excused)
 
     def stop(self, machine):
         """One that lived less than the minimum is billed as if it had gone on."""
@@ -97,7 +83,7 @@ class World(FakeSite):
         request, machine.ended = machine.request, self.now
         per_tick = self._mean_price(machine) * TICK_S // 3600
         for at in range(int(self.now), int(machine.launched + request.offer.minimum_s), TICK_S):
-            self.meter.add(request.pool, request.key, self._billed_at(machine, at), per_tick)
+            self.meter.add(request.pool, request.key, at, per_tick)
         if self.strikes("late visibility", 0.3):
             self.shown_at[request.key, "ended"] = self.now + self.dice.choice([20, 60])
 

@@ -22,6 +22,7 @@ def test_a_lease_is_split_at_a_periods_end_and_each_part_must_fit(ledger_url):
     pool_id = open_pool(ledger_url, budget=Budget("grant", 300, per="month"))
     with Ledger(ledger_url).write() as session:
         vm = new_vm(session, pool_id, "vm", MIDNIGHT - 200)
+        vm.number, vm.launched_at = 1, MIDNIGHT - 190
         assert charges.reserve(session, vm, MIDNIGHT + 300, 0)
         assert not charges.reserve(session, vm, MIDNIGHT + 301, 0)
         assert charges.reserve(session, vm, MIDNIGHT, 0)

@@ -26,15 +26,16 @@ def test_a_stored_charge_is_divided_by_a_time_zone_that_is_set_later(ledger_url)
         old = new_vm(session, pool_id, "old", MIDNIGHT - 200)
         assert charges.reserve(session, old, MIDNIGHT + 400, 0)
         charges.settle(session, old, MIDNIGHT - 200, MIDNIGHT + 300)
-        local = Budget("grant", 400, per="day", timezone="Europe/Vienna")
+        # Each VM also counts 15 s past midnight against the day that ends there.
+        local = Budget("grant", 430, per="day", timezone="Europe/Vienna")
         limits.declare(session, local, "dag", pretend=False)
         assert spent(session, MIDNIGHT - 24.5 * 3600) == {"grant": 200}
         assert spent(session, MIDNIGHT + 9000) == {"grant": 300}
         vm = new_vm(session, pool_id, "new", MIDNIGHT - 200)
-        assert not charges.reserve(session, vm, MIDNIGHT + 101, 0)
-        assert charges.reserve(session, vm, MIDNIGHT + 100, 0)
+        assert not charges.reserve(session, vm, MIDNIGHT + 131, 0)
+        assert charges.reserve(session, vm, MIDNIGHT + 130, 0)
         [today] = standings(session, MIDNIGHT - 50)
-        assert (today.spent / DOLLAR, today.reserved / DOLLAR) == pytest.approx((350, 50))
+        assert (today.spent / DOLLAR, today.reserved / DOLLAR) == pytest.approx((365, 65))
         assert not charges.reserve(session, new_vm(session, pool_id, "x", MIDNIGHT - 99), 0, 0)
 
 

@@ -24,14 +24,16 @@ def test_a_stored_charge_is_divided_by_a_time_zone_that_is_set_later(ledger_url)
     pool_id = open_pool(ledger_url, budget=Budget("grant", 900, per="day"))
     with Ledger(ledger_url).write() as session:
         old = new_vm(session, pool_id, "old", MIDNIGHT - 200)
+        old.number, old.launched_at = 1, MIDNIGHT - 190
         assert charges.reserve(session, old, MIDNIGHT + 400, 0)
         charges.settle(session, old, MIDNIGHT - 200, MIDNIGHT + 300)
         # Each VM also counts 15 s past midnight against the day that ends there.
         local = Budget("grant", 430, per="day", timezone="Europe/Vienna")
         limits.declare(session, local, "dag", pretend=False)
-        assert spent(session, MIDNIGHT - 24.5 * 3600) == {"grant": 200}
+        assert spent(session, MIDNIGHT - 24.5 * 3600) == {"grant": 215}
         assert spent(session, MIDNIGHT + 9000) == {"grant": 300}
         vm = new_vm(session, pool_id, "new", MIDNIGHT - 200)
+        vm.number, vm.launched_at = 2, MIDNIGHT - 190
         assert not charges.reserve(session, vm, MIDNIGHT + 131, 0)
         assert charges.reserve(session, vm, MIDNIGHT + 130, 0)
         [today] = standings(session, MIDNIGHT - 50)

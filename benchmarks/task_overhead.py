@@ -1,6 +1,6 @@
 """Time a chain of `VMOperator` tasks on a warm local VM, and one of tasks that only defer.
 
-    python -m benchmarks.task_overhead [--seconds 0] [--tasks 6] [--rounds 2]    from the top folder
+    python -m benchmarks.task_overhead [--seconds 0] [--predicted]    from the top folder
 
 A real Airflow on PostgreSQL runs the two chains in turns. Its timers and ours have their defaults.
 Each job sleeps for --seconds, and so does each of the baseline's triggers. A task's time runs from
@@ -79,6 +79,7 @@ def load_ms(env: dict[str, str]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seconds", type=float, default=0, help="how long each job takes")
+    parser.add_argument("--predicted", action="store_true", help="give each job that runtime")
     parser.add_argument("--tasks", type=int, default=6, help="how many are timed in a chain")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--home", type=Path, help="a new folder, in which to keep Airflow's logs")

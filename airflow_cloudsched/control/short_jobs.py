@@ -15,8 +15,10 @@ from airflow_cloudsched.ledger.tables import JobRow, PoolRow
 
 log = logging.getLogger(__name__)
 
-STAY_S = 3.0
+STAY_S = 3.0  # past the predicted end
+_SHORT_S = 10.0  # a task that defers takes about this long, however short its job
 _FIRST_PAUSE_S = 0.1
+_LONGEST_PAUSE_S = 1.0
 
 
 def see_through(controller: Controller, job_id: str) -> JobEnd | None:
@@ -34,13 +36,15 @@ def _see_through(controller: Controller, job_id: str) -> JobEnd | None:
         pool = session.get_one(PoolRow, job.pool_id)
         if not _can_start_now(session, pool, job):
             return None
-        stay_s = STAY_S if _predicted_s(pool, job) < STAY_S else 0.0
+        predicted_s = _predicted_s(pool, job)
     from airflow_cloudsched.control.pool_step import step  # slow to import
 
     controller = replace(controller, reveal=None)  # another job's secrets are not for this task
-    leave_at, pause_s = controller.clock() + stay_s, _FIRST_PAUSE_S
+    leave_at = controller.clock() + (predicted_s + STAY_S if predicted_s < _SHORT_S else 0.0)
+    pause_s, slept_s = _FIRST_PAUSE_S, 0.0
     while True:
-        stepped = step(controller, pool.id)
+        # Tasks that stay side by side share their steps, each of which calls the cloud.
+        stepped = step(controller, pool.id, pause_s=slept_s / 2)
         if end := follow(controller, job_id):
             return end
         with controller.ledger.read() as session:
@@ -48,7 +52,7 @@ def _see_through(controller: Controller, job_id: str) -> JobEnd | None:
         if passed_over or controller.clock() + pause_s > leave_at:
             return None
         time.sleep(pause_s)
-        pause_s *= 1.3
+        pause_s, slept_s = min(1.3 * pause_s, _LONGEST_PAUSE_S), pause_s
 
 
 def _can_start_now(session: Session, pool: PoolRow, job: JobRow) -> bool:

@@ -25,13 +25,14 @@ def see_through(run, name="b"):
     return short_jobs.see_through(run.controller, run.jobs[name, -1]), run.site.now - began
 
 
-@pytest.mark.parametrize("predicted_s", [None, 1])
-def test_a_short_job_on_an_idle_vm_needs_no_trigger(sqlite_url, monkeypatch, predicted_s):
-    end, _ = see_through(second_job(sqlite_url, monkeypatch, predicted_s, 1))
+@pytest.mark.parametrize(("predicted_s", "real_s"), [(None, 1), (1, 1), (9, 1), (4, 5), (9, 10)])
+def test_a_short_job_on_an_idle_vm_needs_no_trigger(sqlite_url, monkeypatch, predicted_s, real_s):
+    end, stayed_s = see_through(second_job(sqlite_url, monkeypatch, predicted_s, real_s))
     assert end == JobEnd(None, "")
+    assert stayed_s <= real_s + 2
 
 
-@pytest.mark.parametrize(("predicted_s", "most_s"), [(None, short_jobs.STAY_S), (60, 0)])
+@pytest.mark.parametrize(("predicted_s", "most_s"), [(None, 3), (9, 12), (10, 0), (60, 0)])
 def test_a_long_job_is_started_and_left_to_a_trigger(sqlite_url, monkeypatch, predicted_s, most_s):
     run = second_job(sqlite_url, monkeypatch, predicted_s, 60)
     end, stayed_s = see_through(run)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -107,6 +108,7 @@ def main() -> None:
     args = parser.parse_args()
     if args.home and args.home.exists():
         parser.error(f"{args.home} exists; give a new folder")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each task would compile its imports
     workflow = read_workflow(args.workflow, args.time_scale)
     with tempfile.TemporaryDirectory() as scratch:
         home = args.home or Path(scratch)

@@ -84,6 +84,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--home", type=Path, help="a new folder, in which to keep Airflow's logs")
     args = parser.parse_args()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each task would compile its imports
     times: dict[str, list[float]] = {"baseline": [], "ours": []}
     with tempfile.TemporaryDirectory() as folder:
         home = (args.home or Path(folder)).absolute()

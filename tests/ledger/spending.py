@@ -51,6 +51,8 @@ def spend(url, pool_id, seed, *, around, turns, renewing, longest_s):
                     vm = new_vm(session, pool_id, f"{seed}-{turn}", around - dice.uniform(0, 300))
                 paid = charges.reserve(session, vm, vm.paid_until + dice.uniform(1, longest_s), 0)
                 if paid and vm.id not in mine:
+                    # Unconfirmed, it would hold money for a late launch, which no charge shows.
+                    vm.number, vm.launched_at = turn + 1, vm.requested_at
                     mine.append(vm.id)
         with ledger.read() as session:
             yield session, paid

@@ -154,10 +154,13 @@ class Checks:
             require(charged[key] + doubt >= cost, "unrecorded", detail)
         for key, machine in world.machines.items():
             _, requested_at, paid_until = self.leases[key]
-            overran = machine.ended - machine.launched > paid_until - requested_at + 1e-3
-            require(overran == (key in overrun), "unrecorded", f"{key}'s overrun")
-            require(not overran or key in world.ever_hung, "unpaid", f"{key} was not hung")
-            world.struck["overrun, recorded"] += overran
+            unpaid_s = (machine.ended - machine.launched) - (paid_until - requested_at)
+            if key not in overrun:
+                require(unpaid_s <= 1e-3, "unrecorded", f"{key}'s overrun")
+                continue
+            require(unpaid_s > 0, "overcharged", f"{key} did not overrun")
+            require(key in world.ever_hung, "unpaid", f"{key} was not hung")
+            world.struck["overrun, recorded"] += 1
         self._no_overcharge(charged)
         for run in self.runs:
             self._ending(run)

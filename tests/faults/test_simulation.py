@@ -39,7 +39,7 @@ def test_every_rule_holds_under_every_kind_of_fault(ledger, first):
     assert endings["done"] > endings.total() / 2
 
 
-@pytest.mark.parametrize("seed", [1093, 1309, 3475, 9269, 9380, 9404])
+@pytest.mark.parametrize("seed", [1093, 1309, 3475, 5119, 9269, 9380, 9404])
 def test_a_seed_that_has_found_a_fault_passes(ledger, seed):
     assert play(ledger, seed).failure is None
 

@@ -1,7 +1,7 @@
 """A retry collects the result of a job that succeeded, if the try before it never did.
 
-That happens when a worker is killed, or cut off, as its task resumes. The task's state store
-holds the job's id from the deferral until the outputs are in place.
+That happens when a worker is killed, or cut off, as its job ends. The task's state store
+holds the job's id from its submission until the outputs are in place.
 """
 
 from __future__ import annotations

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class VMOperator(JobOperator):
-    """Make it inside `with VMPool(...):`. It defers, unless its job ends within 3 s.
+    """Make it inside `with VMPool(...):`. It defers, unless a short job finds an idle VM.
 
     It takes the arguments of `JobOperator`, and in a pool with `sites`, these:
 
@@ -91,12 +91,12 @@ class VMOperator(JobOperator):
             controller = checked_controller()
             earlier = uncollected.claim(controller, context)
             pool_id, job_id = earlier or self._submit(controller, context)
+        if not earlier:
+            uncollected.note(context, job_id)
         trigger = JobTrigger(controller.ledger.id, pool_id, job_id)
         # A subclass's own execute may count on a deferral, and drop what this one returns.
         may_stay = type(self).execute.__module__.startswith("airflow_cloudsched.")
         if is_serial() or not may_stay or (end := see_through(controller, job_id)) is None:
-            if not earlier:
-                uncollected.note(context, job_id)
             self.defer(trigger=trigger, method_name="execute_complete")
         return self.execute_complete(context, {**trigger.arguments(), **asdict(end)})
 

@@ -1,5 +1,7 @@
 """A try that dies as it resumes, on real local VMs."""
 
+from datetime import timedelta
+
 import pytest
 from airflow.sdk import DAG
 from sqlalchemy import select
@@ -62,6 +64,26 @@ def test_a_clear_of_a_task_whose_worker_is_dead_runs_the_job_again(try_):
     """Airflow takes it for running, and then restarts it with the same max_tries."""
     try_(dies=True)
     assert try_(cleared_running=True) == 2
+
+
+def test_a_retry_collects_the_result_of_a_job_that_never_deferred(tmp_path, monkeypatch, caplog):
+    money = {"cloud_conn_id": "quick", "max_cost": 1, "min_vms": 1, "max_vms": 1}
+    command = f"echo >> {tmp_path}/runs; wc -l < {tmp_path}/runs"
+    with DAG("d") as dag, VMPool("p", prefix_group_id=False, **money):
+        warm = VMOperator(task_id="warm", command="true")
+        warm >> VMOperator(task_id="job", command=command, expected_runtime=timedelta(seconds=9))
+    with played_run(tmp_path, monkeypatch, caplog) as run:
+        monkeypatch.setenv("AIRFLOW__CLOUDSCHED__POLL_SECONDS", "0.2")
+        run.together(run.task(dag, "warm"))
+        task = run.task(dag, "job")
+        with monkeypatch.context() as patch:
+            patch.setattr(VMOperator, "defer", lambda *_, **__: pytest.fail("it deferred"))
+            patch.setattr(VMOperator, "execute_complete", lambda *_, **__: 1 / 0)
+            run.together(task)
+        assert isinstance(task.error, ZeroDivisionError)
+        task.ti.try_number += 1
+        run.together(task)
+        assert int(task.result()["last_line"]) == 1
 
 
 def test_a_subclass_that_drops_what_execute_returns_keeps_a_short_jobs_result(

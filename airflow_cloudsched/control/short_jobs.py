@@ -48,7 +48,10 @@ def _see_through(controller: Controller, job_id: str) -> JobEnd | None:
         if end := follow(controller, job_id):
             return end
         with controller.ledger.read() as session:
-            passed_over = stepped and session.get_one(JobRow, job_id).state == "queued"
+            job = session.get_one(JobRow, job_id)
+            passed_over = job.state == "queued" and (
+                stepped or not _can_start_now(session, pool, job)
+            )
         if passed_over or controller.clock() + pause_s > leave_at:
             return None
         time.sleep(pause_s)

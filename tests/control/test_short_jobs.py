@@ -1,14 +1,14 @@
 import pytest
 
-from airflow_cloudsched.control import short_jobs
+from airflow_cloudsched.control import pool_step, short_jobs
 from airflow_cloudsched.control.job_log import JobEnd
 from tests.support.fake_run import FakeRun, job
 from tests.support.sleep import instead_of_sleep
 
 
-def second_job(url, monkeypatch, predicted_s, real_s):
+def second_job(url, monkeypatch, predicted_s, real_s, *others):
     """It has just been submitted, and the first job's VM is idle."""
-    run = FakeRun(url, [job("a", 5), job("b", predicted_s, "a")], min_vms=1, max_vms=1)
+    run = FakeRun(url, [job("a", 5), job("b", predicted_s, "a"), *others], min_vms=1, max_vms=1)
     run.commands["b"] = str(real_s)
     run.open().run_until(lambda: run.site.starts)
     run.site.advance(10)
@@ -41,6 +41,17 @@ def test_a_long_job_is_started_and_left_to_a_trigger(sqlite_url, monkeypatch, pr
     run.site.advance(1)
     assert len(run.starts_of("b")) == 1
     assert set(run.finish().states.values()) == {"done"}
+
+
+@pytest.mark.parametrize("by_itself", [True, False])
+def test_a_task_leaves_at_once_if_a_step_gives_the_vm_to_another_job(
+    sqlite_url, monkeypatch, by_itself
+):
+    run, step = second_job(sqlite_url, monkeypatch, 9, 60, job("c", 8, "a")), pool_step.step
+    monkeypatch.setattr(pool_step, "step", lambda *its, **_: step(*its) and by_itself)
+    assert see_through(run, "c") == (None, 0)
+    run.site.advance(1)
+    assert (len(run.starts_of("b")), len(run.starts_of("c"))) == (1, 0)
 
 
 def test_with_no_idle_vm_the_task_neither_steps_nor_stays(sqlite_url):

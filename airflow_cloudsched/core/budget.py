@@ -161,11 +161,11 @@ class Balance:
     promised: Money = 0  # to other runs' spot tasks, so that they can finish on-demand
     phase: Literal["early", "open", "over"] = "open"
     by_command: bool = False
-    in_doubt: Money = 0  # charged to the last period, though the cloud may bill it in this one
+    for_late_launches: Money = 0  # the last period paid, but the cloud may bill them in this one
 
     @property
     def left(self) -> Money:
-        return self.limit - self.spent - self.in_doubt
+        return self.limit - self.spent - self.for_late_launches
 
     @property
     def free(self) -> Money:

@@ -189,11 +189,11 @@ def balance_of(session: Session, cap: Cap, now: float) -> Balance:
         cap.promised,
         phase,
         by_command,
-        in_doubt(session, cap, start),
+        for_late_launches(session, cap, start),
     )
 
 
-def in_doubt(session: Session, cap: Cap, start: float) -> Money:
+def for_late_launches(session: Session, cap: Cap, start: float) -> Money:
     """What the period from `start` keeps for launches of the one before it."""
     return 0 if cap.terms.per == "total" else edges.late_launches(session, cap.charges, start)
 

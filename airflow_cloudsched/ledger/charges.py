@@ -15,7 +15,7 @@ from airflow_cloudsched.ledger.budgets import (
     Cap,
     caps,
     committed_between,
-    in_doubt,
+    for_late_launches,
     live_vms,
     part_between,
 )
@@ -156,8 +156,8 @@ def _fits(
 
 
 def _room(session: Session, cap: Cap, start: float, end: float) -> Money:
-    taken = committed_between(session, cap.charges, start, end) + in_doubt(session, cap, start)
-    return cap.terms.amount - cap.held - taken
+    taken = committed_between(session, cap.charges, start, end)
+    return cap.terms.amount - cap.held - taken - for_late_launches(session, cap, start)
 
 
 def _between(charges: list[ChargeRow], start: float, end: float) -> Money:

@@ -29,7 +29,7 @@ class Standing:
     spent: Money
     reserved: Money
     limit: Money | None = None  # None once every limit is withdrawn
-    left: Money | None = None  # the limit less what is spent; 0 outside its dates
+    left: Money | None = None  # as `Balance.left`; 0 outside its dates
     per: Period = "total"
     timezone: str = "UTC"
     period_starts: float | None = None

@@ -82,10 +82,10 @@ def test_a_period_keeps_a_boots_price_for_a_launch_that_may_be_billed_in_it(
 
 def test_it_is_kept_for_a_vm_that_was_never_seen_but_not_for_one_that_was_refused(books):
     unseen, refused = books.lease(-400, -300), books.lease(-400, -300)
-    both = books.balance(100).in_doubt
+    both = books.balance(100).for_late_launches
     charges.settle(books.session, unseen, unseen.requested_at, unseen.paid_until)
     charges.refund(books.session, refused, MIDNIGHT - 390)
-    assert books.balance(100).in_doubt == both / 2 > 0
+    assert books.balance(100).for_late_launches == both / 2 > 0
     assert books.balance(100).spent == 0
 
 
